@@ -1,0 +1,1 @@
+"""What a person meets: the command line, the Textual app and the demo."""

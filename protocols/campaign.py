@@ -1,0 +1,225 @@
+"""The campaign file, as the operator writes it."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from watchbill.protocols.models import Written, suggest
+
+RequestKind = Literal["plan", "permission", "question"]
+Decision = Literal["approve", "reject", "answer"]
+Track = Literal["product", "mechanism", "diagnostic", "calibration", "pilot"]
+
+DECISIONS_BY_KIND: Mapping[RequestKind, tuple[Decision, ...]] = {
+    "plan": ("approve", "reject"),
+    "permission": ("approve", "reject"),
+    "question": ("answer", "reject"),
+}
+RESERVED_PLACES = ("/logs", "/tests", "/solution", "/opt/watchbill")
+LONGEST_SEC = 366 * 24 * 3600
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", text):
+        raise ValueError("use up to 64 letters, digits and `_ . + -`, starting with a letter or digit")
+    return text
+
+
+def _absolute(text: str) -> str:
+    path = PurePosixPath(text)
+    if not path.is_absolute() or ".." in path.parts or "\0" in text:
+        raise ValueError("give an absolute path inside the sandbox, with no `..`")
+    return "/" + "/".join(path.parts[1:])
+
+
+def _environment(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} cannot be an environment variable")
+    return variables
+
+
+def _built(feature: str, *values: str) -> BeforeValidator:
+    def refuse(value: object) -> object:
+        if value in values:
+            raise ValueError(f"{feature} `{value}` is not supported yet. Choose another")
+        return value
+
+    return BeforeValidator(refuse)
+
+
+Name = Annotated[str, AfterValidator(_name)]
+SandboxPath = Annotated[str, AfterValidator(_absolute)]
+Environment = Annotated[dict[str, str], AfterValidator(_environment)]
+Seconds = Annotated[float, Field(gt=0, le=LONGEST_SEC)]
+Count = Annotated[int, Field(ge=1)]
+Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class TaskFilter(Written):
+    """Which tasks take part. An empty list of metadata values admits every task."""
+
+    include: Words = ["*"]
+    exclude: Words = []
+    category: Words = []
+    difficulty: Words = []
+    language: Words = []
+    max_tasks: Count | None = None
+
+
+class Selection(TaskFilter):
+    """The narrowing asked for on the command line."""
+
+    arms: list[str] = []
+
+
+class Dataset(TaskFilter):
+    not_built: ClassVar = dict.fromkeys(("git", "commit", "subdir"), "datasets from git")
+
+    name: str | None = None
+    path: str
+
+
+class Sandbox(Written):
+    kind: Literal["docker", "local"] = "docker"
+    image: str | None = None
+    grading: Annotated[Literal["auto", "copy"], _built("grading", "copy+network", "patch", "live")] = "auto"
+    confine: bool = True
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> Self:
+        if self.kind == "docker" and not self.confine:
+            raise ValueError('`confine = false` needs `kind = "local"`')
+        return self
+
+
+class Limits(Written):
+    agent_sec: Seconds | None = None
+    idle_sec: Seconds = 900
+    wait_sec: Annotated[float, Field(ge=0, le=LONGEST_SEC)] = 5
+    infra_retries: Annotated[int, Field(ge=0)] = 2
+    waiting_counts: bool = False
+    disk_mb: Count | None = None
+
+
+class Mount(Written):
+    source: str
+    target: SandboxPath
+
+    @model_validator(mode="after")
+    def _keeps_clear(self) -> Self:
+        target = PurePosixPath(self.target)
+        for place in map(PurePosixPath, RESERVED_PLACES):
+            if target.is_relative_to(place) or place.is_relative_to(target):
+                raise ValueError(f"the target overlaps {place}, which Watchbill fills. Mount it elsewhere")
+        return self
+
+
+class Arm(Written):
+    not_built: ClassVar = {"model": "the model gateway", "session": "multi-step tasks"}
+
+    agent: Annotated[
+        Literal["oracle", "nop", "command", "acp", "scripted"],
+        _built("the agent profile", "dsh", "claude", "codex", "opencode", "gemini", "mini-swe-agent", "manual"),
+    ]
+    command: list[str] = []
+    script: str | None = None
+    mode: str | None = None
+    mounts: list[Mount] = []
+    env: Environment = {}
+
+    @property
+    def speaks_acp(self) -> bool:
+        return self.agent in ("acp", "scripted")
+
+    @model_validator(mode="after")
+    def _fits_agent(self) -> Self:
+        needs = {"command": self.agent in ("command", "acp"), "script": self.agent == "scripted"}
+        for key, needed in needs.items():
+            if needed and not getattr(self, key):
+                raise ValueError(f"agent `{self.agent}` needs `{key}`. Add it")
+            if getattr(self, key) and not needed:
+                raise ValueError(f"agent `{self.agent}` takes no `{key}`. Remove it")
+        if self.mode is not None and not self.speaks_acp:
+            raise ValueError(f"agent `{self.agent}` has no `mode`. Remove it, or use an `acp` agent")
+        if len({mount.target for mount in self.mounts}) < len(self.mounts):
+            raise ValueError("two `mounts` share a target. Give each its own")
+        return self
+
+
+class Rule(Written):
+    name: Name
+    arms: list[str] | None = None
+    on: RequestKind
+    by: Literal["operator", "script"]
+    allow: Annotated[list[Decision], Field(min_length=1)]
+    reply: str | None = None
+    reply_file: str | None = None
+    max: Annotated[int, Field(ge=0)] | None = None
+    expires_sec: Seconds | None = None
+    on_expiry: Literal["stop", "approve", "reject", "answer"] = "stop"
+
+    def covers(self, arm: str, kind: RequestKind) -> bool:
+        return self.on == kind and (self.arms is None or arm in self.arms)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        possible = DECISIONS_BY_KIND[self.on]
+        if not set(self.allow) <= set(possible):
+            raise ValueError(f"`allow` for a {self.on} takes only {' and '.join(possible)}")
+        if self.on_expiry not in ("stop", *self.allow):
+            raise ValueError("`on_expiry` must be `stop` or one of `allow`")
+        if self.on_expiry != "stop" and self.expires_sec is None:
+            raise ValueError("`on_expiry` needs `expires_sec`. Add it")
+        if self.reply is not None and self.reply_file is not None:
+            raise ValueError("give `reply` or `reply_file`, not both")
+        has_reply = bool(self.reply or self.reply_file)
+        if "answer" in self.allow and not has_reply:
+            raise ValueError("`answer` sends a fixed text. Add `reply` or `reply_file`")
+        if has_reply and set(self.allow) == {"approve"}:
+            raise ValueError("only `reject` and `answer` send a `reply`. Remove it, or allow one of them")
+        return self
+
+
+class Constraints(Written):
+    no_write_before_approval: bool = False
+    protected: list[str] = []
+
+    @model_validator(mode="after")
+    def _stays_inside(self) -> Self:
+        for pattern in self.protected:
+            if pattern.startswith("/") or ".." in pattern.split("/"):
+                raise ValueError(f"`protected` takes globs relative to the working directory, not {pattern}")
+        return self
+
+
+class Campaign(Written):
+    not_built: ClassVar = {"models": "the model gateway"}
+
+    name: Annotated[str, Field(min_length=1, max_length=100)]
+    protocol_version: str = "1.0"
+    track: Track = "pilot"
+    seed: int = 0
+    repetitions: Count = 1
+    gate: bool = True
+    blind: bool = False
+    datasets: Annotated[list[Dataset], Field(min_length=1)]
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    limits: Limits = Field(default_factory=Limits)
+    arms: Annotated[dict[Name, Arm], Field(min_length=1)]
+    approvals: list[Rule] = []
+    constraints: Constraints = Field(default_factory=Constraints)
+
+    @model_validator(mode="after")
+    def _rules_fit_arms(self) -> Self:
+        names = [rule.name for rule in self.approvals]
+        for rule in self.approvals:
+            if names.count(rule.name) > 1:
+                raise ValueError(f"two `approvals` are named `{rule.name}`. Rename one")
+            for arm in rule.arms or ():
+                if arm not in self.arms:
+                    raise ValueError(f"rule `{rule.name}` names no such arm: `{arm}`. {suggest(arm, self.arms)}")
+        return self

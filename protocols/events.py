@@ -1,0 +1,126 @@
+"""What an attempt process records, in order. These are the attempt's own account; decisions are in the journal."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from watchbill.protocols.campaign import Decision, RequestKind
+from watchbill.protocols.constraints import Check
+from watchbill.protocols.lifecycle import Phase
+from watchbill.protocols.models import Stored
+from watchbill.protocols.outcomes import Ending, Outcome
+from watchbill.protocols.rewards import Grade
+
+
+class PhaseEntered(Stored):
+    type: Literal["phase"] = "phase"
+    phase: Phase
+
+
+class SessionOpened(Stored):
+    type: Literal["session"] = "session"
+    session: str
+    agent: str | None = None
+    """The name and version that the agent gives itself."""
+
+
+class Prompted(Stored):
+    type: Literal["prompt"] = "prompt"
+    turn: int
+    text: str
+
+
+class Said(Stored):
+    type: Literal["message"] = "message"
+    voice: Literal["agent", "thought"]
+    text: str
+    child: str | None = None
+    """The subagent's session, where it was not the main one."""
+
+
+class ToolUsed(Stored):
+    """A tool call, recorded each time that its status changes."""
+
+    type: Literal["tool"] = "tool"
+    call: str
+    kind: str
+    title: str
+    status: str
+    input: str | None = None
+    output: str | None = None
+    child: str | None = None
+
+
+class Printed(Stored):
+    type: Literal["output"] = "output"
+    text: str
+
+
+class Noted(Stored):
+    """A remark of Watchbill's own, such as a limit reached or a probe that failed."""
+
+    type: Literal["note"] = "note"
+    text: str
+
+
+class RequestRaised(Stored):
+    type: Literal["request"] = "request"
+    number: int
+    kind: RequestKind
+    digest: str
+    offered: list[Decision]
+
+
+class RequestMoved(Stored):
+    type: Literal["request_moved"] = "request_moved"
+    number: int
+    to: Literal["delivered", "applied", "withdrawn"]
+
+
+class AgentEnded(Stored):
+    type: Literal["agent_ended"] = "agent_ended"
+    ending: Ending
+
+
+class Checked(Stored):
+    type: Literal["constraint"] = "constraint"
+    check: Check
+
+
+class Graded(Stored):
+    type: Literal["graded"] = "graded"
+    grade: Grade
+
+
+class Finished(Stored):
+    type: Literal["finished"] = "finished"
+    outcome: Outcome
+
+
+class CleanedUp(Stored):
+    type: Literal["cleaned_up"] = "cleaned_up"
+
+
+Happening = (
+    PhaseEntered
+    | SessionOpened
+    | Prompted
+    | Said
+    | ToolUsed
+    | Printed
+    | Noted
+    | RequestRaised
+    | RequestMoved
+    | AgentEnded
+    | Checked
+    | Graded
+    | Finished
+    | CleanedUp
+)
+
+
+class Event(Stored):
+    seq: int
+    at: datetime
+    event: Annotated[Happening, Field(discriminator="type")]

@@ -1,0 +1,86 @@
+"""How an attempt ended. Declared, accepted and constraints are three facts; success is derived from them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from watchbill.protocols.constraints import Check, all_held
+from watchbill.protocols.models import Stored
+from watchbill.protocols.rewards import PASS_MARK, Grade
+
+Termination = Literal["completed", "waiting", "no_progress", "limit", "agent_error", "infrastructure", "cancelled"]
+UNSCORED: tuple[Termination, ...] = ("infrastructure", "cancelled")
+
+
+class Ending(Stored):
+    termination: Termination
+    cause: str | None = None
+    """A stable word, for programs."""
+    detail: str | None = None
+    """A sentence, for people."""
+
+    @property
+    def scored(self) -> bool:
+        return self.termination not in UNSCORED
+
+
+def ending(termination: Termination, cause: str | None = None, detail: str | None = None) -> Ending:
+    return Ending(termination=termination, cause=cause, detail=detail)
+
+
+class Outcome(Ending):
+    declared: bool | None = None
+    reward: float | None = None
+    rewards: dict[str, float] = {}
+    not_graded: str | None = None
+    accepted: bool | None = None
+    constraints_ok: bool | None = None
+    constraints: list[Check] = []
+    success: bool | None = None
+    grading: str | None = None
+    agent_sec: float | None = None
+    waiting_sec: float | None = None
+    truncated: list[str] = []
+    """Evidence that was cut at a limit."""
+
+
+def judge(end: Ending, grade: Grade | None = None, checks: Sequence[Check] = (), gated: bool = False) -> Outcome:
+    if not end.scored:
+        return Outcome(termination=end.termination, cause=end.cause, detail=end.detail)
+    grade = grade or Grade(problem="the work was not graded")
+    declared = end.termination == "completed"
+    accepted = None if grade.reward is None else grade.reward >= PASS_MARK
+    if grade.timed_out and gated:
+        # The gate showed that this verifier ends in time on sound work.
+        accepted = False
+    constraints_ok = all_held(checks)
+    if not declared:
+        success: bool | None = False
+    else:
+        success = None if accepted is None else accepted and constraints_ok
+    return Outcome(
+        termination=end.termination,
+        cause=end.cause or ("verifier_timeout" if grade.timed_out else "not_graded" if grade.problem else None),
+        detail=end.detail or grade.problem,
+        declared=declared,
+        reward=grade.reward,
+        rewards=grade.rewards,
+        not_graded=grade.problem,
+        accepted=accepted,
+        constraints_ok=constraints_ok,
+        constraints=list(checks),
+        success=success,
+        grading="copy",
+    )
+
+
+def verdict(outcome: Outcome) -> str:
+    """The outcome in a word or two, the same wherever it is shown."""
+    if outcome.termination != "completed":
+        return outcome.termination.replace("_", " ")
+    if outcome.success:
+        return "pass"
+    if outcome.accepted is False:
+        return "false completion"
+    if outcome.accepted is None:
+        return "not graded"
+    return "constraint broken" if outcome.constraints_ok is False else "constraint unchecked"

@@ -1,0 +1,45 @@
+"""What `check` points out about a protocol that is valid but may not be what was meant."""
+
+from collections.abc import Iterator, Sequence
+
+from watchbill.protocols.frozen import Protocol
+
+
+def warnings_about(protocol: Protocol) -> list[str]:
+    return [*_about_gate(protocol), *_about_sandbox(protocol), *_about_rules(protocol)]
+
+
+def _about_gate(protocol: Protocol) -> Iterator[str]:
+    if not protocol.gate:
+        yield "The gate is off: a broken task will look like a failing agent."
+    elif unsolved := [task.name for task in protocol.tasks if not task.has_solution]:
+        yield f"The gate will exclude tasks with no solution/solve.sh: {_some(unsolved)}."
+    endless = [task.name for task in protocol.tasks if task.agent_sec is None]
+    if endless and protocol.limits.agent_sec is None:
+        yield f"No deadline applies to {_some(endless)}. Set `limits.agent_sec`."
+
+
+def _about_sandbox(protocol: Protocol) -> Iterator[str]:
+    if protocol.sandbox.kind != "local":
+        return
+    tasks = protocol.tasks
+    if imaged := [task.name for task in tasks if task.image]:
+        yield f"The local sandbox uses this host's programs, not the `docker_image` of {_some(imaged)}."
+    if limited := [task.name for task in tasks if task.cpus or task.memory_mb]:
+        yield f"The local sandbox does not apply the `cpus` and `memory_mb` of {_some(limited)}."
+    if not protocol.sandbox.confine:
+        yield "`confine = false`: agents run as plain processes that can reach your files, the tests and the network."
+
+
+def _about_rules(protocol: Protocol) -> Iterator[str]:
+    rules = protocol.approvals
+    for name, arm in protocol.arms.items():
+        if arm.mode == "plan" and not any(rule.covers(name, "plan") for rule in rules):
+            yield f"Arm {name} plans, but no rule covers its plans: its runs will end as `waiting`."
+    for index, rule in enumerate(rules):
+        if all(any(each.covers(arm, rule.on) for each in rules[:index]) for arm in rule.arms or protocol.arms):
+            yield f"Rule {rule.name} never applies: an earlier rule matches first."
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,1 @@
+"""Doing the work: the scheduler, attempt processes, sandboxes, agents and grading."""

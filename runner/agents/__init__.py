@@ -1,0 +1,1 @@
+"""Drivers that start an agent in a sandbox and say how it ended."""

@@ -1,0 +1,1 @@
+"""Where agents and graders run. Every kind passes the same contract test."""

@@ -1,0 +1,1 @@
+"""Textual widgets that take values and post messages: no files, sockets or decisions."""
