@@ -1,0 +1,1 @@
+"""The campaign directory: freezing, the journal, its projections, seals and the command socket."""

@@ -1,0 +1,107 @@
+"""What an operator can ask of a campaign, and who is asking."""
+
+import pwd
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field
+
+from watchbill.protocols.campaign import Decision
+from watchbill.protocols.models import Stored
+from watchbill.protocols.schedule import RunKey
+from watchbill.protocols.text import storable
+
+MAX_NOTE = 4000
+MAX_CONCURRENCY = 1000
+
+Note = Annotated[str, Field(max_length=MAX_NOTE), BeforeValidator(lambda text: storable(str(text)))]
+Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]
+
+
+class Operator(Stored):
+    """An account, as the kernel vouches for it."""
+
+    uid: int
+    user: str
+
+    @classmethod
+    def of(cls, uid: int) -> Self:
+        try:
+            return cls(uid=uid, user=pwd.getpwuid(uid).pw_name)
+        except KeyError:
+            return cls(uid=uid, user=str(uid))
+
+
+class Settings(Stored):
+    """Operating choices. They are journalled, but are no part of the protocol."""
+
+    concurrency: Concurrency = 4
+    min_free_mb: int = 1024
+    notify: str | None = None
+    group: str | None = None
+
+
+class _Signed(Stored):
+    note: Note | None = None
+    """For the receipt, never for the agent."""
+    claimed_name: Note | None = None
+
+
+class Decide(_Signed):
+    name: Literal["decide"] = "decide"
+    request: str
+    decision: Decision
+    digest: str | None = None
+    """The digest, or its first characters, of the text that the operator saw."""
+
+
+class Pause(_Signed):
+    name: Literal["pause"] = "pause"
+
+
+class Resume(_Signed):
+    name: Literal["resume"] = "resume"
+
+
+class Stop(_Signed):
+    name: Literal["stop"] = "stop"
+    now: bool = False
+
+
+class Cancel(_Signed):
+    name: Literal["cancel"] = "cancel"
+    run: RunKey
+    reason: Note
+
+
+class Retry(_Signed):
+    name: Literal["retry"] = "retry"
+    run: RunKey
+
+
+class Set(_Signed):
+    """Settings left at None stay as they are; an empty text clears one."""
+
+    name: Literal["set"] = "set"
+    concurrency: Concurrency | None = None
+    min_free_mb: Annotated[int, Field(ge=0)] | None = None
+    notify: Note | None = None
+    group: Note | None = None
+
+    def applied_to(self, settings: Settings) -> Settings:
+        given = self.model_dump(include=set(Settings.model_fields), exclude_none=True)
+        return settings.model_copy(update={key: None if value == "" else value for key, value in given.items()})
+
+
+class Amend(_Signed):
+    name: Literal["amend"] = "amend"
+    replaces: str
+    protocol: str
+    source: str
+    """The campaign file that the new version was frozen from."""
+    reason: Note
+    comparable: bool
+    changes: list[str]
+
+
+Control = Pause | Resume | Stop | Cancel | Retry | Set | Amend
+Command = Decide | Control

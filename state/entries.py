@@ -1,0 +1,139 @@
+"""Runs, attempts and requests, as the journal has them so far."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from watchbill.protocols.approvals import Ask, Permit, permit
+from watchbill.protocols.campaign import Decision, RequestKind
+from watchbill.protocols.frozen import Protocol, Task
+from watchbill.protocols.gate import GATE_ARMS
+from watchbill.protocols.outcomes import Ending, Outcome, ending, judge
+from watchbill.protocols.schedule import RunKey
+from watchbill.state.records import RequestClosed, RequestDecided, RequestOpened
+
+INTERRUPTED = ending("cancelled", "interrupted", "the campaign was stopped; `resume` runs it anew")
+
+
+@dataclass(eq=False)
+class Version:
+    """One version of the protocol."""
+
+    number: int
+    digest: str
+    protocol: Protocol
+    comparable: bool = True
+    """Whether runs under the version before it can be compared with its own."""
+    tasks: dict[str, Task] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tasks = {task.name: task for task in self.protocol.tasks}
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    key: RunKey
+    order: int
+    version: Version
+    """The latest version that plans this run."""
+    attempts: list["Attempt"] = field(default_factory=list)
+    extra_tries: int = 0
+    """Attempts granted with `retry`."""
+    cancelled: Ending | None = None
+
+    @property
+    def is_gate(self) -> bool:
+        return self.key.arm in GATE_ARMS
+
+    @property
+    def live(self) -> "Attempt | None":
+        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """The last attempt's, unless the operator closed the run before it had a score."""
+        last = self.attempts[-1].outcome if self.attempts else None
+        if self.cancelled and not self.live and not (last and last.scored):
+            return judge(self.cancelled)
+        return last
+
+    @property
+    def faults(self) -> int:
+        return sum(each.outcome.termination == "infrastructure" for each in self.attempts if each.outcome)
+
+    @property
+    def settled(self) -> bool:
+        """Whether no attempt is in flight and none is owed."""
+        if self.live:
+            return False
+        if self.cancelled or (self.outcome and self.outcome.scored):
+            return True
+        return self.faults > self.version.protocol.limits.infra_retries + self.extra_tries
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    id: str
+    run: Run
+    number: int
+    """Which try at its run this is, from 1."""
+    version: Version
+    host: str
+    started_at: datetime
+    started_seq: int
+    requests: list["Request"] = field(default_factory=list)
+    ordered_end: Ending | None = None
+    """The ending that the journal has decided on, which the runner passes to the attempt."""
+    outcome: Outcome | None = None
+    seal: str | None = None
+    sealed_at: datetime | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.version.tasks[self.run.key.task]
+
+    @property
+    def waiting(self) -> bool:
+        return any(request.is_open for request in self.requests)
+
+    def ask(self, kind: RequestKind, offered: list[Decision]) -> Ask:
+        earlier = [(each.receipt.rule, each.receipt.decision) for each in self.requests if each.receipt]
+        return Ask(self.run.key.arm, kind, offered, earlier)
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    attempt: Attempt
+    opened: RequestOpened
+    answerable: bool
+    expires_at: datetime | None
+    receipt: RequestDecided | None = None
+    closed: RequestClosed | None = None
+    progress: Literal["delivered", "applied"] | None = None
+
+    @property
+    def id(self) -> str:
+        return request_id(self.attempt.id, self.opened.number)
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.receipt or self.closed or self.attempt.ordered_end or self.attempt.outcome)
+
+    @property
+    def settled(self) -> str | None:
+        """Why the request is no longer open, in words."""
+        if receipt := self.receipt:
+            who = receipt.operator.user if receipt.operator else f"the {receipt.by}"
+            return f"{who} already decided `{receipt.decision}` at {receipt.at:%H:%M:%S} UTC"
+        if self.closed:
+            return self.closed.detail
+        return None if self.is_open else "its attempt has ended"
+
+    def permit(self, now: datetime) -> Permit:
+        ask = self.attempt.ask(self.opened.kind, self.opened.offered)
+        ask = Ask(ask.arm, ask.kind, ask.offered, ask.earlier, self.expires_at, self.settled)
+        return permit(self.attempt.version.protocol, ask, now)
+
+
+def request_id(attempt: str, number: int) -> str:
+    return f"{attempt}-{number}"

@@ -1,0 +1,151 @@
+"""The files in an attempt's folder: their models, and reading them while they may be missing or half written."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import ValidationError
+
+from watchbill.protocols.campaign import Arm, Constraints, Decision, Limits, RequestKind, Rule, Sandbox
+from watchbill.protocols.frozen import Task
+from watchbill.protocols.lifecycle import Phase
+from watchbill.protocols.models import Stored
+from watchbill.protocols.outcomes import Outcome
+
+Model = TypeVar("Model", bound=Stored)
+
+
+class Permissions(Stored):
+    confined: bool
+    agent_network: str
+    verifier_network: str
+    read_only_mounts: list[str]
+
+
+class Manifest(Stored):
+    """Everything that an attempt runs under. Its process is told nothing else."""
+
+    format: int
+    attempt: str
+    number: int
+    campaign: str
+    protocol: str
+    protocol_version: str
+    dataset: str
+    task: str
+    arm: str
+    repetition: int
+    started_at: datetime
+    versions: dict[str, str]
+    base_commit: str | None
+    image: str | None
+    model: None = None
+    """Model settings. No model is routed through Watchbill yet."""
+    permissions: Permissions
+    approvals: list[Rule]
+    limits: Limits
+    constraints: Constraints
+    sandbox: Sandbox
+    gated: bool
+    blind: bool
+    task_settings: Task
+    arm_settings: Arm
+    inputs: dict[str, str]
+    """The digest of each mount and script, by its source."""
+
+
+class Budget(Stored):
+    agent_sec: float | None = None
+    """The limit."""
+    used_sec: float = 0
+    waiting_sec: float = 0
+    ticking: bool = False
+    """Whether `used_sec` has been growing since the status was written."""
+    idle_sec: float | None = None
+
+
+class LastEvent(Stored):
+    seq: int
+    type: str
+    at: datetime
+
+
+class AttemptStatus(Stored):
+    """An attempt's status.json. It holds no reasoning and no tool output."""
+
+    id: str
+    task: str
+    arm: str
+    repetition: int
+    at: datetime
+    phase: Phase = Phase.STARTING
+    phase_since: datetime
+    phase_sec: dict[Phase, float] = {}
+    """Time spent in each phase up to `phase_since`."""
+    pid: int | None = None
+    session: str | None = None
+    child: str | None = None
+    turn: int | None = None
+    tool: str | None = None
+    tool_calls: int | None = None
+    budget: Budget = Budget.model_construct()
+    last_event: LastEvent | None = None
+    last_activity_at: datetime | None = None
+    """When the agent last sent any byte."""
+
+    def entering(self, phase: Phase, now: datetime) -> "AttemptStatus":
+        spent = self.phase_sec.get(self.phase, 0) + (now - self.phase_since).total_seconds()
+        spans = {**self.phase_sec, self.phase: round(spent, 3)}
+        return self.model_copy(update={"phase": phase, "phase_since": now, "phase_sec": spans, "at": now})
+
+
+class RequestBody(Stored):
+    """What an agent waits on. The journal holds the digest of `text`."""
+
+    kind: RequestKind
+    text: str
+    via: str
+    """How the agent asked."""
+    sends: dict[Decision, str]
+    """What each decision that can be given would send, apart from a rule's reply."""
+    plan_file: str | None = None
+    written: list[str] | None = None
+    """For a plan, the files that had changed when it was submitted; None where that is not known."""
+
+
+class Change(Stored):
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    kind: Literal["file", "link", "special"]
+    size: int
+    executable: bool = False
+    link: str | None = None
+    kept: bool = False
+    """Whether the content is under changes/files."""
+
+
+class ChangeList(Stored):
+    workdir: str
+    changes: list[Change]
+
+
+class Seal(Stored):
+    """An attempt's result.json."""
+
+    format: int
+    attempt: str
+    task: str
+    arm: str
+    repetition: int
+    protocol: str
+    outcome: Outcome
+    evidence: dict[str, str]
+    """The SHA-256 of every other file in the folder."""
+
+
+def read_model(model: type[Model], path: Path) -> Model | None:
+    """None if the file is missing or torn."""
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None

@@ -1,0 +1,155 @@
+"""Making a campaign directory from a protocol, and telling whether its inputs have changed since."""
+
+import os
+import platform
+import secrets
+import shutil
+import socket
+import tomllib
+from collections.abc import Iterator
+from datetime import datetime
+from importlib import metadata
+from pathlib import Path
+
+import tomli_w
+
+from watchbill import __version__
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.frozen import FORMAT, Protocol
+from watchbill.protocols.models import Stored, digest_of
+from watchbill.protocols.text import storable
+from watchbill.state import files, journal, locks
+from watchbill.state.commands import Operator, Settings
+from watchbill.state.inputs import content_of
+from watchbill.state.journal import Damage
+from watchbill.state.layout import CampaignDir
+from watchbill.state.records import Frozen, utc_now
+from watchbill.state.texts import read_text
+
+
+class Provenance(Stored):
+    """Where a campaign came from. It is kept apart so that equal protocols have equal digests anywhere."""
+
+    format: int
+    frozen_at: datetime
+    operator: Operator
+    host: str
+    system: str
+    versions: dict[str, str]
+    campaign_file: str
+    campaign_file_relative: str
+    """From the campaign directory, for when both have moved together."""
+    campaign_file_text: str
+
+
+def protocol_bytes(protocol: Protocol) -> bytes:
+    return tomli_w.dumps(protocol.model_dump(exclude_none=True)).encode()
+
+
+def load_protocol(folder: CampaignDir, digest: str, amendment: bool) -> Protocol:
+    path = folder.protocol(digest if amendment else None)
+    data = path.read_bytes() if path.is_file() else b""
+    if digest_of(data) != digest:
+        raise Damage(f"{path.name} is missing, or is not the protocol that was frozen.")
+    return Protocol.parse(tomllib.loads(data.decode()), str(path))
+
+
+def require_vacant(folder: CampaignDir) -> None:
+    if folder.journal.exists():
+        raise Refusal(
+            f"{folder.root} already holds a campaign.",
+            f"Choose another --out, or go on with `watchbill resume {folder.root}`.",
+        )
+    if folder.root.exists() and not folder.root.is_dir():
+        raise Refusal(f"{folder.root} is not a folder.", "Choose another --out.")
+    for name in (*folder.STORED, *folder.PROJECTED):
+        if os.path.lexists(folder.root / name):
+            raise Refusal(f"{folder.root} already holds {name}, which a campaign needs.", "Choose another --out.")
+
+
+def freeze(folder: CampaignDir, protocol: Protocol, file: Path, settings: Settings, engine: dict[str, str]) -> int:
+    """Create the campaign, and return the descriptor that holds its lock. A failure leaves nothing."""
+    require_vacant(folder)
+    for source, _, _ in _sources(protocol):
+        if folder.root.resolve().is_relative_to((file.parent / source).resolve()):
+            raise Refusal(f"{folder.root} lies inside {source}, which the campaign freezes.", "Choose another --out.")
+    is_new = not folder.root.exists()
+    folder.root.mkdir(parents=True, exist_ok=True)
+    lock = locks.take(folder.lock())
+    if lock is None:
+        raise Refusal(f"Another campaign is being started in {folder.root}.", "Choose another --out.")
+    require_vacant(folder)
+    try:
+        _write(folder, protocol, file, settings, engine)
+    except BaseException:
+        for path in [folder.root] if is_new else [folder.root / name for name in (*folder.STORED, "live")]:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        os.close(lock)
+        raise
+    return lock
+
+
+def store_inputs(folder: CampaignDir, protocol: Protocol, base: Path) -> None:
+    """Attempts use these copies, so that editing a source cannot reach a running campaign."""
+    for source, digest, is_task in _sources(protocol):
+        copy = folder.input(digest)
+        if not copy.exists():
+            content_of(base / source, is_task).copy_to(copy)
+            if content_of(copy, is_task).digest() != digest:
+                shutil.rmtree(copy) if copy.is_dir() else copy.unlink()
+                raise Refusal(f"{base / source} changed while it was being frozen.", "Run the command again.")
+
+
+def changed_sources(protocol: Protocol, base: Path) -> Iterator[str]:
+    """The sources that differ from what was frozen. One that is gone is no change: its copy serves."""
+    for source, digest, is_task in _sources(protocol):
+        if (base / source).exists() and content_of(base / source, is_task).digest() != digest:
+            yield f"{'task' if is_task else 'input'} {source}"
+
+
+def damaged_copies(folder: CampaignDir, protocol: Protocol) -> Iterator[str]:
+    for source, digest, is_task in _sources(protocol):
+        copy = folder.input(digest)
+        try:
+            intact = content_of(copy, is_task).digest() == digest
+        except Refusal:
+            intact = False
+        if not intact:
+            yield f"{copy.relative_to(folder.root)}, the frozen copy of {source}, is missing or has changed"
+
+
+def software_versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("agent-client-protocol", "aiodocker", "pydantic")}
+    return {"watchbill": __version__, "python": platform.python_version(), **libraries}
+
+
+def _sources(protocol: Protocol) -> Iterator[tuple[str, str, bool]]:
+    yield from ((task.source, task.digest, True) for task in protocol.tasks)
+    yield from ((each.source, each.digest, False) for each in protocol.inputs)
+
+
+def _write(folder: CampaignDir, protocol: Protocol, file: Path, settings: Settings, engine: dict[str, str]) -> None:
+    store_inputs(folder, protocol, file.parent)
+    now = utc_now()
+    provenance = Provenance(
+        format=FORMAT,
+        frozen_at=now,
+        operator=Operator.of(os.getuid()),
+        host=socket.gethostname(),
+        system=platform.platform(),
+        versions=software_versions() | engine,
+        campaign_file=storable(str(file.absolute())),
+        campaign_file_relative=storable(os.path.relpath(file, folder.root)),
+        campaign_file_text=read_text(file),
+    )
+    files.write_once(folder.protocol(), protocol_bytes(protocol))
+    files.write_once(folder.provenance, files.json_bytes(provenance))
+    frozen = Frozen(
+        at=now,
+        format=FORMAT,
+        campaign=secrets.token_hex(6),
+        protocol=files.file_digest(folder.protocol()),
+        provenance=files.file_digest(folder.provenance),
+        settings=settings,
+    )
+    files.write_once(folder.journal, journal.encode(frozen, journal.Head()))

@@ -1,0 +1,85 @@
+"""The journal's file: one record a line, each holding its own hash and that of the line before."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from watchbill import __version__
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.frozen import FORMAT
+from watchbill.protocols.models import digest_of
+from watchbill.state.files import whole_lines
+from watchbill.state.records import Record
+
+_ENDING = len(b',"hash":""}\n') + 64
+
+
+class Damage(Refusal):
+    """Stored evidence is not what was written. It is never repaired silently."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "Nothing was changed. Restore the damaged file from a copy.")
+
+
+@dataclass(frozen=True)
+class Head:
+    """The end of the part of a journal that has been read."""
+
+    seq: int = 0
+    hash: str = "0" * 64
+    offset: int = 0
+
+    def damage(self, what: str) -> Damage:
+        return Damage(f"journal.jsonl is damaged at line {self.seq + 1} (byte {self.offset}): {what}.")
+
+    def after(self, line: bytes) -> "Head":
+        return Head(self.seq + 1, line[-67:-3].decode(), self.offset + len(line))
+
+
+def encode(record: Record, head: Head) -> bytes:
+    return _hashed(_opening(head) + record.model_dump_json().encode()[1:-1])
+
+
+def read(path: Path, head: Head) -> Iterator[tuple[Record, Head]]:
+    """Each record after `head`, with the head that it leads to."""
+    for line in whole_lines(path, head.offset):
+        intact = line == _hashed(line[:-_ENDING])
+        if head.seq == 0:
+            _require_known_format(line, intact)
+        if not intact:
+            raise head.damage("the line does not match its hash")
+        if not line.startswith(_opening(head)):
+            raise head.damage("the line does not follow the one before it")
+        try:
+            record = _records().validate_json(line)
+        except ValidationError:
+            raise head.damage(f"Watchbill {__version__} does not know this record") from None
+        head = head.after(line)
+        yield record, head
+
+
+def _opening(head: Head) -> bytes:
+    return b'{"seq":%d,"prev":"%s",' % (head.seq + 1, head.hash.encode())
+
+
+def _hashed(body: bytes) -> bytes:
+    return b'%s,"hash":"%s"}\n' % (body, digest_of(body).encode())
+
+
+def _require_known_format(first_line: bytes, intact: bool) -> None:
+    stated = re.search(rb'"format": ?(\d{1,9})', first_line)
+    if stated and int(stated[1]) > FORMAT:
+        cause = f"This campaign is in format {int(stated[1])}, but Watchbill {__version__} reads up to format {FORMAT}."
+        if intact:
+            raise Refusal(cause, "Upgrade Watchbill to open it.")
+        raise Damage(f"{cause} Upgrade Watchbill, unless line 1 of journal.jsonl is damaged.")
+
+
+@cache
+def _records() -> TypeAdapter[Record]:
+    return TypeAdapter(Annotated[Record, Field(discriminator="type")])

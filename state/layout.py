@@ -1,0 +1,136 @@
+"""Where everything lies in a campaign directory. Nothing stored names an absolute path to find these."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from watchbill.protocols.errors import Refusal
+
+
+@dataclass(frozen=True)
+class AttemptDir:
+    root: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / "manifest.json"
+
+    @property
+    def status(self) -> Path:
+        return self.root / "status.json"
+
+    @property
+    def progress_log(self) -> Path:
+        return self.root / "progress.log"
+
+    @property
+    def events(self) -> Path:
+        return self.root / "events.jsonl"
+
+    @property
+    def wire(self) -> Path:
+        return self.root / "wire.jsonl"
+
+    @property
+    def agent_log(self) -> Path:
+        return self.root / "agent.log"
+
+    @property
+    def process_log(self) -> Path:
+        return self.root / "process.log"
+
+    @property
+    def sandbox_logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def change_list(self) -> Path:
+        return self.root / "changes" / "changes.json"
+
+    @property
+    def diff(self) -> Path:
+        return self.root / "changes" / "diff.patch"
+
+    @property
+    def changed_files(self) -> Path:
+        return self.root / "changes" / "files"
+
+    @property
+    def result(self) -> Path:
+        return self.root / "result.json"
+
+    def request(self, number: int) -> Path:
+        return self.root / "requests" / f"{number}.json"
+
+    def grading(self, number: int) -> Path:
+        return self.root / "grading" / str(number)
+
+    def grader_output(self, number: int) -> Path:
+        return self.grading(number) / "output.log"
+
+
+@dataclass(frozen=True)
+class CampaignDir:
+    root: Path
+
+    STORED = ("journal.jsonl", "protocol.toml", "provenance.json", "inputs", "attempts", "gate", "torn")
+    PROJECTED = ("status.json", "progress.jsonl", "progress.log", "runner.log")
+
+    @classmethod
+    def existing(cls, root: Path) -> "CampaignDir":
+        folder = cls(root.absolute())
+        if not folder.journal.is_file():
+            raise Refusal(
+                f"{root} holds no campaign: it has no journal.jsonl.",
+                "Give the folder that was passed to `watchbill run --out`.",
+            )
+        return folder
+
+    @property
+    def journal(self) -> Path:
+        return self.root / "journal.jsonl"
+
+    @property
+    def torn(self) -> Path:
+        return self.root / "torn"
+
+    @property
+    def provenance(self) -> Path:
+        return self.root / "provenance.json"
+
+    @property
+    def status(self) -> Path:
+        return self.root / "status.json"
+
+    @property
+    def progress_jsonl(self) -> Path:
+        return self.root / "progress.jsonl"
+
+    @property
+    def progress_log(self) -> Path:
+        return self.root / "progress.log"
+
+    @property
+    def runner_log(self) -> Path:
+        return self.root / "runner.log"
+
+    @property
+    def live(self) -> Path:
+        """Locks and sockets: meaningful only on this host, and never evidence."""
+        return self.root / "live"
+
+    def lock(self, holder: str = "runner") -> Path:
+        return self.live / f"{holder}.lock"
+
+    def socket(self, listener: str = "runner") -> Path:
+        return self.live / f"{listener}.sock"
+
+    def protocol(self, amendment: str | None = None) -> Path:
+        """The first protocol, or the amendment with this digest."""
+        return self.root / ("protocol.toml" if amendment is None else f"protocol.{amendment[:12]}.toml")
+
+    def input(self, digest: str) -> Path:
+        """The frozen copy of a task, mount, script or reply file."""
+        return self.root / "inputs" / digest.removeprefix("sha256:")[:24]
+
+    def attempt(self, attempt: str, gate: bool = False) -> AttemptDir:
+        return AttemptDir(self.root / ("gate" if gate else "attempts") / attempt)

@@ -1,0 +1,238 @@
+"""A campaign's state: a pure fold over its journal. The runner, the console and `verify` all use this one."""
+
+from collections.abc import Callable, Iterator
+from typing import assert_never
+
+from watchbill.protocols.frozen import Protocol
+from watchbill.protocols.gate import GATE_ARMS, gate_subject
+from watchbill.protocols.outcomes import ending
+from watchbill.protocols.schedule import RunKey, schedule
+from watchbill.state import commands, records
+from watchbill.state.entries import INTERRUPTED, Attempt, Request, Run, Version
+
+LoadProtocol = Callable[[str, bool], Protocol]
+"""Gives the protocol with a digest; the flag says whether it is an amendment."""
+
+
+class Inconsistent(Exception):
+    """A record that cannot follow the ones before it."""
+
+
+class Ledger:
+    def __init__(self, frozen: records.Frozen, load: LoadProtocol) -> None:
+        self.frozen = frozen
+        self.settings = frozen.settings
+        self.seq = 1
+        self.versions: list[Version] = []
+        self.runs: dict[RunKey, Run] = {}
+        """In the seeded order. Runs of a task that failed the gate are in `excluded` instead."""
+        self.excluded: dict[RunKey, Run] = {}
+        self.unsettled: dict[RunKey, Run] = {}
+        self.gate_runs: dict[RunKey, Run] = {}
+        self.ungated: dict[str, tuple[Run, ...]] = {}
+        """The gate's runs for each task that has no verdict yet."""
+        self.verdicts: dict[str, records.TaskGated] = {}
+        self.attempts: dict[str, Attempt] = {}
+        self.in_flight: dict[str, Attempt] = {}
+        self.requests: dict[str, Request] = {}
+        self.receipts: list[records.RequestDecided | records.Commanded] = []
+        self.runner: records.RunnerStarted | None = None
+        self.ended: records.RunnerEnded | None = None
+        self.paused: records.Commanded | None = None
+        self.stopping = False
+        self.hold: records.Held | None = None
+        self.fault_streak: list[Attempt] = []
+        """Infrastructure failures since the last scored attempt. Those that overlapped count as one."""
+        self._last_fault_seq = 0
+        self._load = load
+        self._adopt(Version(1, frozen.protocol, load(frozen.protocol, False)))
+
+    @property
+    def version(self) -> Version:
+        return self.versions[-1]
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.version.protocol
+
+    @property
+    def complete(self) -> bool:
+        return not (self.unsettled or self.ungated or self.in_flight)
+
+    @property
+    def blinded(self) -> bool:
+        return self.protocol.blind and not self.complete
+
+    def queued(self) -> Iterator[Run]:
+        """The runs that may start next, in order. No agent runs until every task is gated."""
+        if self.ungated:
+            runs: Iterator[Run] = (run for pair in self.ungated.values() for run in pair if not run.settled)
+        else:
+            runs = iter(self.unsettled.values())
+        return (run for run in runs if not run.live)
+
+    def open_requests(self) -> list[Request]:
+        """The request that expires first comes first."""
+        found = [each for attempt in self.in_flight.values() for each in attempt.requests if each.is_open]
+        return sorted(found, key=lambda each: (each.expires_at is None, each.expires_at or each.opened.at))
+
+    def apply(self, record: records.Record) -> None:
+        self.seq += 1
+        try:
+            self._apply(record)
+        except KeyError as unknown:
+            raise Inconsistent(f"{record.type} names {unknown}, which is not open") from None
+
+    def _apply(self, record: records.Record) -> None:
+        match record:
+            case records.Frozen():
+                raise Inconsistent("a campaign is frozen only once")
+            case records.RunnerStarted():
+                self.runner, self.ended = record, None
+            case records.RunnerEnded():
+                self.ended = record
+            case records.TailRecovered():
+                pass
+            case records.AttemptStarted():
+                self._start(record)
+            case records.AttemptSealed():
+                self._seal(record)
+            case records.TaskGated():
+                self._gate(record)
+            case records.RequestOpened():
+                attempt = self.in_flight[record.attempt]
+                request = Request(attempt, record, record.answerable, record.expires_at)
+                _require(request.id not in self.requests, "a request is opened only once")
+                attempt.requests.append(request)
+                self.requests[request.id] = request
+            case records.RequestRenewed():
+                request = self._open_request(record.request)
+                request.answerable, request.expires_at = record.answerable, record.expires_at
+            case records.RequestDecided():
+                self._open_request(record.request).receipt = record
+                self.receipts.append(record)
+            case records.RequestAdvanced():
+                request = self.requests[record.request]
+                _require(request.receipt is not None, "nothing is delivered without a receipt")
+                before = None if record.to == "delivered" else "delivered"
+                _require(request.progress == before, "a decision is delivered once, and then applied once")
+                request.progress = record.to
+            case records.RequestClosed():
+                request = self._open_request(record.request)
+                request.closed = record
+                if record.cause != "withdrawn":
+                    request.attempt.ordered_end = ending("waiting", record.cause, record.detail)
+            case records.Commanded():
+                self._obey(record)
+                self.receipts.append(record)
+            case records.Held():
+                self.hold = record
+            case records.Released():
+                self.hold = None
+            case _:
+                assert_never(record)
+
+    def _open_request(self, name: str) -> Request:
+        request = self.requests[name]
+        _require(request.is_open, f"request {name} is not open")
+        return request
+
+    def _start(self, record: records.AttemptStarted) -> None:
+        run = self.gate_runs[record.run] if record.run.arm in GATE_ARMS else self.unsettled[record.run]
+        _require(record.attempt not in self.attempts, "an attempt starts only once")
+        _require(not run.live and not run.settled, f"run {run.key} is owed no attempt")
+        _require(record.protocol == run.version.digest, "an attempt runs under its run's protocol")
+        attempt = Attempt(record.attempt, run, len(run.attempts) + 1, run.version, record.host, record.at, self.seq)
+        run.attempts.append(attempt)
+        self.attempts[attempt.id] = self.in_flight[attempt.id] = attempt
+
+    def _seal(self, record: records.AttemptSealed) -> None:
+        attempt = self.in_flight.pop(record.attempt)
+        attempt.outcome, attempt.seal, attempt.sealed_at = record.outcome, record.seal, record.at
+        self._review(attempt.run)
+        if record.outcome.scored:
+            self.fault_streak.clear()
+        elif record.outcome.termination == "infrastructure" and attempt.started_seq > self._last_fault_seq:
+            self.fault_streak.append(attempt)
+            self._last_fault_seq = self.seq
+
+    def _gate(self, record: records.TaskGated) -> None:
+        del self.ungated[record.task]
+        self.verdicts[record.task] = record
+        if record.status != "passed":
+            repetitions = range(1, self.protocol.repetitions + 1)
+            for key in (RunKey(record.task, arm, each) for arm in self.protocol.arms for each in repetitions):
+                self._exclude(key)
+
+    def _exclude(self, key: RunKey) -> None:
+        """Take a run off the queue. One with attempts under an earlier version stays in the results."""
+        run = self.unsettled.pop(key, None)
+        if run and not run.attempts:
+            self.excluded[key] = self.runs.pop(key)
+
+    def _review(self, run: Run) -> None:
+        if run.settled:
+            self.unsettled.pop(run.key, None)
+
+    def _obey(self, record: records.Commanded) -> None:
+        match command := record.command:
+            case commands.Pause():
+                self.paused = record
+            case commands.Resume():
+                self.paused, self.stopping, self.hold = None, False, None
+                self.fault_streak.clear()
+            case commands.Stop():
+                self.stopping = True
+                for attempt in self.in_flight.values() if command.now else ():
+                    attempt.ordered_end = attempt.ordered_end or INTERRUPTED
+            case commands.Cancel():
+                run = self.runs[command.run]
+                run.cancelled = ending("cancelled", "operator", command.reason)
+                if run.live:
+                    run.live.ordered_end = run.live.ordered_end or run.cancelled
+                self._review(run)
+            case commands.Retry():
+                run = self.unsettled[command.run] = self.runs[command.run]
+                run.extra_tries = run.faults - run.version.protocol.limits.infra_retries
+            case commands.Set():
+                self.settings = command.applied_to(self.settings)
+            case commands.Amend():
+                protocol = self._load(command.protocol, True)
+                self._adopt(Version(self.version.number + 1, command.protocol, protocol, command.comparable))
+            case _:
+                assert_never(command)
+
+    def _adopt(self, version: Version) -> None:
+        """Plan the runs of a new version. Runs that have had an attempt are kept, planned or not."""
+        self._plan_gate(version)
+        self.versions.append(version)
+        earlier = {key: run for key, run in self.runs.items() if run.attempts or run.cancelled}
+        self.runs, self.excluded = {}, {}
+        for order, key in enumerate(schedule(version.protocol), start=1):
+            run = self.runs[key] = earlier.pop(key) if key in earlier else Run(key, order, version)
+            # A settled run stays settled, whatever the new bound on retries.
+            if not run.attempts or key in self.unsettled:
+                run.order, run.version = order, version
+        self.unsettled = {key: run for key, run in self.runs.items() if run.version is version and not run.settled}
+        for key in list(self.unsettled):
+            if key.task in self.verdicts and self.verdicts[key.task].status != "passed":
+                self._exclude(key)
+        self.runs.update(earlier)
+
+    def _plan_gate(self, version: Version) -> None:
+        verdicts, self.verdicts, self.ungated, self.gate_runs = self.verdicts, {}, {}, {}
+        for task in version.protocol.tasks if version.protocol.gate else ():
+            # A verdict of `error` says nothing about the task, so an amendment tries again.
+            if task.name in verdicts and verdicts[task.name].status != "error":
+                before = gate_subject(self.protocol, self.version.tasks[task.name])
+                if before == gate_subject(version.protocol, task):
+                    self.verdicts[task.name] = verdicts[task.name]
+                    continue
+            arms = GATE_ARMS if task.has_solution else ()
+            self.ungated[task.name] = tuple(Run(RunKey(task.name, arm, 1), 0, version) for arm in arms)
+            self.gate_runs.update((run.key, run) for run in self.ungated[task.name])
+
+
+def _require(holds: bool, rule: str) -> None:
+    if not holds:
+        raise Inconsistent(rule)

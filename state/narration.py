@@ -1,0 +1,143 @@
+"""Journal records and attempt events in words: the lines of every progress log."""
+
+import json
+from datetime import datetime
+from typing import NamedTuple, assert_never
+
+from watchbill.protocols import events
+from watchbill.protocols.outcomes import Ending, Outcome, verdict
+from watchbill.protocols.text import one_line
+from watchbill.state import commands, records
+from watchbill.state.entries import Attempt, request_id
+from watchbill.state.ledger import Ledger
+
+LINE_WIDTH = 400
+
+
+class Line(NamedTuple):
+    topic: str
+    text: str
+    attempt: str | None = None
+
+    def at(self, time: datetime, clock: str = "%Y-%m-%d %H:%M:%S") -> str:
+        return f"{time:{clock}} {self.topic:<8} {one_line(self.text, LINE_WIDTH)}"
+
+
+def progress_lines(seq: int, record: records.Record, line: Line) -> tuple[bytes, bytes]:
+    """The record's line in progress.jsonl, and in progress.log."""
+    fields = {"seq": seq, "at": record.at.isoformat(), "type": record.type, **line._asdict()}
+    return f"{json.dumps(fields)}\n".encode(), f"{line.at(record.at)}\n".encode()
+
+
+def narrate(record: records.Record, ledger: Ledger) -> Line:
+    """Call it just after the ledger has taken the record."""
+    match record:
+        case records.Frozen():
+            protocol = ledger.protocol
+            return Line("campaign", f"{protocol.name} frozen as {record.protocol[:12]}, {protocol.run_count} runs")
+        case records.RunnerStarted():
+            return Line("runner", f"started on {record.host} as pid {record.pid}, by {record.operator.user}")
+        case records.RunnerEnded():
+            return Line("campaign", "finished" if ledger.complete else "stopped")
+        case records.TailRecovered():
+            return Line("journal", f"a torn last line was set aside as {record.kept_as}")
+        case records.AttemptStarted():
+            attempt = ledger.attempts[record.attempt]
+            return _about(attempt, "start", f"try {attempt.number}, attempt {attempt.id}")
+        case records.AttemptSealed():
+            attempt = ledger.attempts[record.attempt]
+            return _about(attempt, "seal", _sealed(attempt, record.outcome, ledger.protocol.blind))
+        case records.TaskGated():
+            why = f", so it is excluded ({record.reason})" if record.reason else ""
+            return Line("gate", f"{record.task}: {record.status}{why}")
+        case records.RequestOpened():
+            request = ledger.requests[request_id(record.attempt, record.number)]
+            granted = request.permit(record.at)
+            who = f"waits for the {granted.by}" if granted.by else f"gets no answer: {granted.why_not}"
+            return _about(request.attempt, "request", f"{record.kind} {request.id} {who}")
+        case records.RequestRenewed():
+            when = f"at {record.expires_at:%H:%M:%S}" if record.expires_at else "never"
+            return _about(ledger.requests[record.request].attempt, "request", f"{record.request} now expires {when}")
+        case records.RequestDecided():
+            who = record.operator.user if record.operator else record.by
+            text = f"{record.decision} {record.request} by {who}, rule {record.rule}"
+            return _about(ledger.requests[record.request].attempt, "receipt", text)
+        case records.RequestAdvanced():
+            return _about(ledger.requests[record.request].attempt, "request", f"{record.request} {record.to}")
+        case records.RequestClosed():
+            text = f"{record.request} closed: {record.detail}"
+            return _about(ledger.requests[record.request].attempt, "request", text)
+        case records.Commanded():
+            return Line("receipt", f"{command_text(record.command)}, by {record.operator.user}")
+        case records.Held():
+            return Line("paused", record.reason)
+        case records.Released():
+            return Line("resumed", "the cause of the pause has cleared")
+        case _:
+            assert_never(record)
+
+
+def command_text(command: commands.Control) -> str:
+    match command:
+        case commands.Stop(now=True):
+            return "stop --now"
+        case commands.Cancel():
+            return f"cancel {command.run}: {command.reason}"
+        case commands.Retry():
+            return f"retry {command.run}"
+        case commands.Set():
+            given = command.model_dump(include=set(commands.Settings.model_fields), exclude_none=True)
+            return "set " + " ".join(f"{key}={value}" for key, value in given.items())
+        case commands.Amend():
+            kind = "comparable" if command.comparable else "not comparable"
+            return f"amend to {command.protocol[:12]} ({kind}): {command.reason}"
+        case _:
+            return command.name
+
+
+def narrate_event(event: events.Happening, blind: bool) -> Line | None:
+    """None for what the transcript alone shows."""
+    match event:
+        case events.PhaseEntered():
+            return Line("phase", event.phase)
+        case events.SessionOpened():
+            return Line("session", f"{event.session} {event.agent or ''}")
+        case events.Prompted():
+            return Line("prompt", f"turn {event.turn}: {event.text}")
+        case events.Said():
+            return Line("child" if event.child else "agent", event.text) if event.voice == "agent" else None
+        case events.ToolUsed():
+            return Line("child" if event.child else "tool", f"{event.title} ({event.status})")
+        case events.Printed():
+            return Line("output", event.text)
+        case events.Noted():
+            return Line("note", event.text)
+        case events.RequestRaised():
+            return Line("request", f"{event.kind} {event.number} raised")
+        case events.RequestMoved():
+            return Line("request", f"{event.number} {event.to}")
+        case events.AgentEnded():
+            return Line("ended", _with_detail(event.ending.termination, event.ending))
+        case events.Checked() if not blind:
+            state = {True: "held", False: "broken by", None: "could not be checked"}[event.check.held]
+            return Line("rule", f"{event.check.constraint} {state} {' '.join(event.check.paths)}")
+        case events.Graded() if not blind:
+            return Line("grade", event.grade.problem or f"reward {event.grade.reward:g}")
+        case events.Finished() if not (blind and event.outcome.scored):
+            return Line("result", _with_detail(verdict(event.outcome), event.outcome))
+        case _:
+            return None
+
+
+def _about(attempt: Attempt, topic: str, text: str) -> Line:
+    return Line(topic, f"{attempt.run.key} {text}", attempt.id)
+
+
+def _sealed(attempt: Attempt, outcome: Outcome, blind: bool) -> str:
+    if attempt.run.is_gate and outcome.reward is not None:
+        return f"reward {outcome.reward:g}"
+    return "sealed" if blind and outcome.scored else _with_detail(verdict(outcome), outcome)
+
+
+def _with_detail(word: str, end: Ending) -> str:
+    return f"{word}: {end.detail}" if end.detail else word

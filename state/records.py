@@ -1,0 +1,161 @@
+"""The journal's records: every decision about a campaign, and nothing else."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from watchbill.protocols.approvals import Decider
+from watchbill.protocols.campaign import Decision, RequestKind
+from watchbill.protocols.gate import GateStatus
+from watchbill.protocols.models import Stored
+from watchbill.protocols.outcomes import Outcome
+from watchbill.protocols.schedule import RunKey
+from watchbill.state.commands import Control, Operator, Settings
+
+HoldCause = Literal["disk", "engine", "failures"]
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _Timed(Stored):
+    at: datetime
+
+
+class Frozen(_Timed):
+    type: Literal["frozen"] = "frozen"
+    format: int
+    campaign: str
+    protocol: str
+    provenance: str
+    settings: Settings
+
+
+class RunnerStarted(_Timed):
+    type: Literal["runner_started"] = "runner_started"
+    pid: int
+    host: str
+    version: str
+    operator: Operator
+
+
+class RunnerEnded(_Timed):
+    type: Literal["runner_ended"] = "runner_ended"
+
+
+class TailRecovered(_Timed):
+    type: Literal["tail_recovered"] = "tail_recovered"
+    kept_as: str
+
+
+class AttemptStarted(_Timed):
+    type: Literal["attempt_started"] = "attempt_started"
+    attempt: str
+    run: RunKey
+    protocol: str
+    host: str
+
+
+class AttemptSealed(_Timed):
+    type: Literal["attempt_sealed"] = "attempt_sealed"
+    attempt: str
+    seal: str
+    """The digest of the attempt's result.json."""
+    outcome: Outcome
+
+
+class TaskGated(_Timed):
+    type: Literal["task_gated"] = "task_gated"
+    task: str
+    status: GateStatus
+    grading: str | None
+    reason: str | None
+
+
+class RequestOpened(_Timed):
+    type: Literal["request_opened"] = "request_opened"
+    attempt: str
+    number: int
+    kind: RequestKind
+    digest: str
+    offered: list[Decision]
+    answerable: bool
+    expires_at: datetime | None
+
+
+class RequestRenewed(_Timed):
+    """A fresh expiry: after a time with no runner, or when the rule's allowance went to another request."""
+
+    type: Literal["request_renewed"] = "request_renewed"
+    request: str
+    answerable: bool
+    expires_at: datetime | None
+
+
+class RequestDecided(_Timed):
+    type: Literal["request_decided"] = "request_decided"
+    request: str
+    decision: Decision
+    by: Decider
+    operator: Operator | None = None
+    claimed_name: str | None = None
+    note: str | None = None
+    rule: str
+    digest: str
+    reply: str | None
+    protocol: str
+
+
+class RequestAdvanced(_Timed):
+    type: Literal["request_advanced"] = "request_advanced"
+    request: str
+    to: Literal["delivered", "applied"]
+
+
+class RequestClosed(_Timed):
+    """Closed with no decision. Unless the agent withdrew it, the attempt then ends as `waiting`."""
+
+    type: Literal["request_closed"] = "request_closed"
+    request: str
+    cause: Literal["withdrawn", "expired", "no_rule", "past_max", "not_offered"]
+    detail: str
+
+
+class Commanded(_Timed):
+    type: Literal["commanded"] = "commanded"
+    command: Annotated[Control, Field(discriminator="name")]
+    operator: Operator
+    protocol: str
+
+
+class Held(_Timed):
+    """The runner paused new starts by itself."""
+
+    type: Literal["held"] = "held"
+    cause: HoldCause
+    reason: str
+
+
+class Released(_Timed):
+    type: Literal["released"] = "released"
+
+
+Record = (
+    Frozen
+    | RunnerStarted
+    | RunnerEnded
+    | TailRecovered
+    | AttemptStarted
+    | AttemptSealed
+    | TaskGated
+    | RequestOpened
+    | RequestRenewed
+    | RequestDecided
+    | RequestAdvanced
+    | RequestClosed
+    | Commanded
+    | Held
+    | Released
+)

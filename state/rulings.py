@@ -1,0 +1,128 @@
+"""The pure ruling on an operator's command: the record that grants it, or a refusal."""
+
+from datetime import datetime
+from typing import assert_never
+
+from watchbill.protocols.approvals import Decider, reply_for
+from watchbill.protocols.campaign import Decision
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.schedule import RunKey
+from watchbill.state import commands
+from watchbill.state.commands import Command, Control, Operator
+from watchbill.state.entries import Request, Run
+from watchbill.state.ledger import Ledger
+from watchbill.state.records import Commanded, RequestDecided
+
+SHORTEST_DIGEST = 6
+
+
+def rule_on(command: Command, ledger: Ledger, operator: Operator, now: datetime) -> RequestDecided | Commanded:
+    if isinstance(command, commands.Decide):
+        return _decide(command, ledger, operator, now)
+    _vet(command, ledger)
+    return Commanded(at=now, command=command, operator=operator, protocol=ledger.version.digest)
+
+
+def receipt_for(request: Request, decision: Decision, by: Decider, now: datetime) -> RequestDecided:
+    """The only way that a receipt is made, for a person, a script or an expiry."""
+    granted = request.permit(now)
+    if granted.rule is None or granted.by is None:
+        raise Refusal(f"Request {request.id} cannot be decided: {granted.why_not}.", "Nothing was changed.")
+    if granted.by != by:
+        why = "has expired" if granted.by == "expiry" else f"is for the {granted.by} to decide"
+        raise Refusal(f"Request {request.id} {why}, under rule {granted.rule.name}.", "Nothing was changed.")
+    if decision not in granted.allowed:
+        raise Refusal(
+            f"Rule {granted.rule.name} does not permit `{decision}` on request {request.id}.",
+            f"It permits: {', '.join(granted.allowed)}.",
+        )
+    version = request.attempt.version
+    return RequestDecided(
+        at=now,
+        request=request.id,
+        decision=decision,
+        by=by,
+        rule=granted.rule.name,
+        digest=request.opened.digest,
+        reply=reply_for(version.protocol, granted.rule.name, decision),
+        protocol=version.digest,
+    )
+
+
+def find_run(ledger: Ledger, name: str) -> Run:
+    """The run named `TASK/ARM/REPETITION`, or by the id of one of its attempts."""
+    attempt = ledger.attempts.get(name)
+    if attempt and not attempt.run.is_gate:
+        return attempt.run
+    parts = name.rsplit("/", 2)
+    if len(parts) == 3 and parts[2].isdecimal():
+        return _run(ledger, RunKey(parts[0], parts[1], int(parts[2])))
+    raise Refusal(f"There is no run `{name}`.", _NAMING)
+
+
+_NAMING = "Name it as TASK/ARM/REPETITION, as `watchbill results` does, or by an attempt's id."
+
+
+def _run(ledger: Ledger, key: RunKey) -> Run:
+    if key not in ledger.runs:
+        raise Refusal(f"There is no run `{key}`.", _NAMING)
+    return ledger.runs[key]
+
+
+def _decide(command: commands.Decide, ledger: Ledger, operator: Operator, now: datetime) -> RequestDecided:
+    request = ledger.requests.get(command.request)
+    if request is None:
+        raise Refusal(f"There is no request `{command.request}`.", "`watchbill approvals DIR` lists them.")
+    seen = command.digest
+    if seen is not None and (len(seen) < SHORTEST_DIGEST or not request.opened.digest.startswith(seen)):
+        raise Refusal(
+            f"Request {request.id} does not have the digest `{seen}`.",
+            f"Read its text again, and give at least {SHORTEST_DIGEST} characters of the digest shown with it.",
+        )
+    signature = {"operator": operator, "claimed_name": command.claimed_name, "note": command.note}
+    return receipt_for(request, command.decision, "operator", now).model_copy(update=signature)
+
+
+def _vet(command: Control, ledger: Ledger) -> None:
+    if isinstance(command, commands.Cancel | commands.Amend) and not command.reason.strip():
+        raise Refusal(f"`{command.name}` needs a reason.", "It goes in the receipt.")
+    if isinstance(command, commands.Pause | commands.Resume | commands.Stop) and ledger.complete:
+        raise Refusal("The campaign has finished.")
+    match command:
+        case commands.Pause():
+            if ledger.paused or ledger.stopping:
+                raise Refusal(f"The campaign is already {'paused' if ledger.paused else 'stopped or stopping'}.")
+        case commands.Resume():
+            if not (ledger.paused or ledger.stopping or ledger.hold):
+                raise Refusal("The campaign is already running.", "Watch it with `watchbill attach DIR`.")
+        case commands.Stop():
+            interruptible = any(attempt.ordered_end is None for attempt in ledger.in_flight.values())
+            if ledger.stopping and not (command.now and interruptible):
+                raise Refusal("The campaign is already stopped or stopping.")
+        case commands.Cancel():
+            run = _run(ledger, command.run)
+            if run.cancelled or (run.outcome and run.outcome.scored):
+                raise Refusal(f"Run {run.key} has already ended. A result cannot be withdrawn.")
+        case commands.Retry():
+            _vet_retry(_run(ledger, command.run), ledger)
+        case commands.Set():
+            if command.applied_to(ledger.settings) == ledger.settings:
+                raise Refusal("That changes no setting.", "`watchbill status DIR` shows the current ones.")
+        case commands.Amend():
+            if command.replaces != ledger.version.digest:
+                raise Refusal("The protocol was amended in the meantime.", "Run `amend` again.")
+        case _:
+            assert_never(command)
+
+
+def _vet_retry(run: Run, ledger: Ledger) -> None:
+    if not run.settled:
+        raise Refusal(f"Run {run.key} is already queued or in flight.")
+    if run.outcome is None or run.outcome.termination != "infrastructure":
+        raise Refusal(
+            f"Run {run.key} did not end in an infrastructure failure.",
+            "A scored or cancelled run is final: retrying it would bias the results.",
+        )
+    verdict = ledger.verdicts.get(run.key.task)
+    if verdict and verdict.status != "passed":
+        raise Refusal(f"Task {run.key.task} failed the gate.", "Mend it, and record that with `amend`.")

@@ -1,0 +1,32 @@
+"""Reading the text files that people write."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.harbor import without_canary
+
+MAX_TEXT_BYTES = 8 * 1024**2
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise Refusal(f"{path} does not exist, or is not a file.", "Create it, or correct the path.")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise Refusal(f"{path} is larger than {MAX_TEXT_BYTES // 1024**2} MiB.", "Check that it is the right file.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Refusal(f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise Refusal(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+
+
+def read_instruction(task: Path) -> str:
+    return without_canary(read_text(task / "instruction.md"))
