@@ -1,0 +1,1 @@
+"""The Textual console. It reads files and sends commands, and never hosts work."""

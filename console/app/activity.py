@@ -1,0 +1,105 @@
+"""What an attempt is doing and what it has used, in words, from its status.json."""
+
+from watchbill.console.app import standing
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.terms import expiry_in_brief
+from watchbill.console.app.wording import UNAVAILABLE, counted, roughly
+from watchbill.protocols.lifecycle import Phase
+from watchbill.protocols.text import duration
+from watchbill.state.entries import Attempt, Run
+from watchbill.state.evidence import AttemptStatus
+from watchbill.widgets.ink import DIM, WARN, span
+from watchbill.widgets.panel import Panel
+from watchbill.widgets.prose import Paragraph
+from watchbill.widgets.timeline import Phases
+
+_DOING = {
+    Phase.STARTING: "starting its process",
+    Phase.SETUP: "preparing the sandbox",
+    Phase.COLLECTING: "collecting the changes",
+    Phase.GRADING: "the grader is running",
+    Phase.TEARDOWN: "removing the sandbox",
+    Phase.SEALED: "being sealed",
+}
+_LAST_EVENTS = {"message": "wrote a message", "prompt": "was prompted", "tool": "used a tool", "output": "printed"}
+
+
+def used_sec(feed: Feed, attempt: Attempt) -> float | None:
+    if attempt.outcome and attempt.outcome.agent_sec is not None:
+        return attempt.outcome.agent_sec
+    if (status := feed.status(attempt)) is None:
+        return None
+    return status.budget.used_sec + (_unreported_sec(feed, attempt, status) if status.budget.ticking else 0)
+
+
+def clock(feed: Feed, attempt: Attempt) -> str:
+    """Agent time used, out of the limit."""
+    used, limit = used_sec(feed, attempt), attempt.version.protocol.limits.agent_sec or attempt.task.agent_sec
+    return ("?" if used is None else duration(used)) + (f"/{duration(limit)}" if limit else "")
+
+
+def phases(feed: Feed, attempt: Attempt) -> Phases:
+    if (status := feed.status(attempt)) is None:
+        return Phases(Phase.SEALED if attempt.outcome else None, {})
+    so_far = (status.at - status.phase_since).total_seconds() + _unreported_sec(feed, attempt, status)
+    spent = {**status.phase_sec, status.phase: status.phase_sec.get(status.phase, 0) + so_far}
+    return Phases(Phase.SEALED if attempt.outcome else status.phase, spent)
+
+
+def attempt_activity(feed: Feed, attempt: Attempt) -> Paragraph:
+    """What the agent claims to be doing, behind the time since it last sent a byte."""
+    if outcome := attempt.outcome:
+        hidden = outcome.scored and standing.hides_result(feed, attempt.run)
+        reward = "" if outcome.reward is None or attempt.run.is_gate else f"reward {outcome.reward:g}"
+        return Paragraph("" if hidden else outcome.detail or reward, DIM)
+    if request := next((each for each in attempt.requests if each.is_open), None):
+        return Paragraph(f"{request.opened.kind} waits, {expiry_in_brief(feed, request)}", WARN)
+    if (status := feed.status(attempt)) is None:
+        return Paragraph(f"status {UNAVAILABLE}", DIM)
+    badge = standing.attempt_badge(feed, attempt)
+    if badge == standing.STALE:
+        return Paragraph(f"no status for {roughly(feed.age(status.at))}", badge.tone)
+    if status.phase in _DOING:
+        return Paragraph(_DOING[status.phase], DIM)
+    silence = f"{roughly(feed.age(status.last_activity_at))} ago: " if status.last_activity_at else "no output yet: "
+    claim = status.tool or _LAST_EVENTS.get(status.last_event.type if status.last_event else "", "working")
+    lead = span(silence, badge.tone if badge == standing.QUIET else DIM)
+    return Paragraph(f"subagent: {claim}" if status.child else claim, lead=(lead,))
+
+
+def run_activity(feed: Feed, run: Run) -> Paragraph:
+    gated = feed.ledger.verdicts.get(run.key.task)
+    if gated and gated.status != "passed" and not run.live:
+        return Paragraph(f"gate: {gated.reason or gated.status}", DIM)
+    if run.cancelled and run.outcome and not run.outcome.scored:
+        return Paragraph(run.cancelled.detail or "", DIM)
+    return attempt_activity(feed, run.attempts[-1]) if run.attempts else Paragraph("")
+
+
+def counts(feed: Feed, attempt: Attempt) -> list[str]:
+    status = feed.status(attempt)
+    turn, tools = (status.turn, status.tool_calls) if status else (None, None)
+    return [*([f"turn {turn}"] if turn else []), *([counted(tools, "tool")] if tools else [])]
+
+
+def panel_of(feed: Feed, run: Run) -> Panel:
+    badge = standing.run_badge(feed, run)
+    if not run.attempts:
+        why = run_activity(feed, run)
+        return Panel(
+            str(run.key), badge, [why if why.text else Paragraph(f"Number {run.order} in the order.", DIM)], []
+        )
+    attempt = run.attempts[-1]
+    status = feed.status(attempt)
+    again = [f"try {attempt.number}"] if attempt.number > 1 else []
+    facts = [run_activity(feed, run), Paragraph("  ".join([clock(feed, attempt), *again, *counts(feed, attempt)]), DIM)]
+    if status and status.session:
+        child = f"  child {status.child}" if status.child else ""
+        facts.append(Paragraph(f"session {status.session}{child}  tokens {UNAVAILABLE}", DIM))
+    return Panel(str(run.key), badge, facts, feed.tail(attempt) or [Paragraph(f"log {UNAVAILABLE}", DIM)])
+
+
+def _unreported_sec(feed: Feed, attempt: Attempt, status: AttemptStatus) -> float:
+    """Clocks run on between two writes of a status, but not for an attempt that has stopped writing."""
+    age = feed.age(status.at)
+    return 0 if attempt.outcome or age > standing.STALE_SEC else age

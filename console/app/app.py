@@ -1,0 +1,128 @@
+"""The console on one campaign: it keeps the screens fresh, rings, and owns the keys that work everywhere."""
+
+from functools import partial
+from pathlib import Path
+
+from textual.binding import Binding
+from textual.screen import Screen
+
+from watchbill.console.app.desk import Desk
+from watchbill.console.app.orders import Order, orders
+from watchbill.console.app.screens.approval import ApprovalScreen
+from watchbill.console.app.screens.base import KeyedScreen
+from watchbill.console.app.screens.browsing import BrowsingScreen
+from watchbill.console.app.screens.confirm import ConfirmScreen
+from watchbill.console.app.screens.help import HelpScreen
+from watchbill.console.app.screens.overview import PANES, OverviewScreen
+from watchbill.console.app.screens.palette import Entry, PaletteScreen
+from watchbill.console.app.shell import Shell
+from watchbill.console.app.watching import changes
+
+TICK_SEC = 1
+SWEEP_SEC = 4
+"""How often files are read again even with no event."""
+
+
+class ConsoleApp(Shell[None]):
+    BINDINGS = [
+        Binding("a", "review", "review", tooltip="review the request that expires first"),
+        Binding("p", "order('pause')", "pause", tooltip="pause the campaign; it asks first"),
+        Binding("p", "order('resume')", "resume", tooltip="resume the campaign; it asks first"),
+        Binding("r", "order('retry')", "retry", tooltip="retry the selected run; it asks first"),
+        Binding("x", "order('cancel')", "cancel", tooltip="cancel the selected run; it asks for a reason"),
+        Binding("colon", "palette", "commands", tooltip="every command by name: stop, set concurrency and the rest"),
+        Binding("question_mark", "help", "help"),
+        Binding("q", "quit", "detach", tooltip="detach; the campaign goes on"),
+    ]
+
+    def __init__(self, desk: Desk) -> None:
+        self.desk, self.feed = desk, desk.feed
+        super().__init__()
+        self.overview = OverviewScreen(desk)
+        self._announced = set(self.feed.for_operator())
+        self._watched: set[Path] = set()
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.overview
+
+    def on_ready(self) -> None:
+        self.desk.on_change = self.present
+        self.set_interval(TICK_SEC, self.tick)
+        self.set_interval(SWEEP_SEC, self.feed.forget_all)
+        self.run_worker(self._follow_journal())
+        self.tick()
+
+    def tick(self) -> None:
+        """Routine changes are drawn together, once a second: that is what bounds the terminal's traffic."""
+        self.feed.tick()
+        roots = (self.feed.reader.folder_of(attempt).root for attempt in self.feed.ledger.in_flight.values())
+        if (folders := {root for root in roots if root.is_dir()}) != self._watched:
+            self._watched = folders
+            self.feed.forget_all()
+            self.run_worker(self._follow_attempts(folders), group="attempts", exclusive=True)
+        self.present()
+
+    def present(self) -> None:
+        waiting = set(self.feed.for_operator())
+        if waiting - self._announced:
+            self.bell()
+        self._announced = waiting
+        for screen in self.screen_stack:
+            if isinstance(screen, KeyedScreen) and screen.is_mounted and screen.is_current and self.is_running:
+                screen.present()
+
+    async def _follow_journal(self) -> None:
+        async for paths in changes([self.feed.folder.root], within_ms=60):
+            if any(path.name == self.feed.folder.journal.name for path in paths) and self.feed.read_journal():
+                self.present()
+
+    async def _follow_attempts(self, folders: set[Path]) -> None:
+        async for paths in changes(folders, within_ms=400):
+            self.feed.forget(path.parent.name for path in paths)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "order":
+            return any(order.name == parameters[0] and not self._why_not(order) for order in self._orders())
+        return bool(self.feed.queue()) if action == "review" else True
+
+    def action_review(self) -> None:
+        if isinstance(self.screen, BrowsingScreen) and (request := self.screen.next_request()):
+            self.push_screen(ApprovalScreen(self.desk, request))
+
+    def action_order(self, name: str) -> None:
+        self._confirm(next(order for order in self._orders() if order.name == name))
+
+    def action_help(self) -> None:
+        if isinstance(self.screen, KeyedScreen):
+            self.push_screen(HelpScreen(self.screen))
+
+    def action_palette(self) -> None:
+        root = self.feed.folder.root
+        entries = [
+            Entry(order.name, order.effect, partial(self._confirm, order), order.cli(root), self._why_not(order))
+            for order in self._orders()
+        ]
+        nothing = None if self.feed.queue() else "No request is waiting."
+        entries.append(Entry("review", "Review the request that expires first.", self.action_review, why_not=nothing))
+        entries += [
+            Entry(pane.title.lower(), f"Go to {pane.title}.", partial(self._go_to, tab))
+            for tab, pane in enumerate(PANES)
+        ]
+        entries.append(Entry("help", "List the keys and the states.", self.action_help))
+        entries.append(Entry("quit", "Detach. The campaign goes on.", self.exit))
+        self.push_screen(PaletteScreen(entries))
+
+    def _orders(self) -> list[Order]:
+        run = self.screen.subject if isinstance(self.screen, BrowsingScreen) else None
+        return orders(self.feed.ledger.settings, run.key if run and not run.is_gate else None)
+
+    def _why_not(self, order: Order) -> str | None:
+        return self.desk.why_not(order.command(order.example))
+
+    def _confirm(self, order: Order) -> None:
+        self.push_screen(ConfirmScreen(self.desk, order))
+
+    def _go_to(self, tab: int) -> None:
+        while self.screen is not self.overview:
+            self.pop_screen()
+        self.overview.action_tab(tab)

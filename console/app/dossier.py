@@ -1,0 +1,75 @@
+"""The tabs of the attempt screen, each as a source for a pager."""
+
+from itertools import count
+
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.logfiles import LineFile, read_at, text_of
+from watchbill.console.app.loglines import diff_line, plain_line, timed_line
+from watchbill.console.app.receipts import receipt_in_full
+from watchbill.console.app.standing import hides_result
+from watchbill.console.app.transcript import transcript
+from watchbill.console.app.wording import BLINDED, UNAVAILABLE
+from watchbill.state.commands import Cancel, Retry
+from watchbill.state.entries import Attempt
+from watchbill.state.records import Commanded, RequestDecided
+from watchbill.state.views import receipt_view
+from watchbill.widgets.passages import Sheet, Source
+from watchbill.widgets.prose import Paragraph
+
+LARGEST_STATUS = 64 * 1024
+
+
+def log(feed: Feed, attempt: Attempt) -> Source:
+    return LineFile(feed.reader.folder_of(attempt).progress_log, timed_line)
+
+
+def conversation(feed: Feed, attempt: Attempt) -> Source:
+    return transcript(feed.reader.folder_of(attempt).events, hides_result(feed, attempt.run))
+
+
+def diff(feed: Feed, attempt: Attempt) -> Source:
+    path = feed.reader.folder_of(attempt).diff
+    if path.is_file():
+        return LineFile(path, diff_line, "The agent changed no file.")
+    return Sheet([], UNAVAILABLE if attempt.outcome else f"{UNAVAILABLE}: changes are collected when the agent ends")
+
+
+def grader(feed: Feed, attempt: Attempt) -> Source:
+    if hides_result(feed, attempt.run):
+        return Sheet([], BLINDED)
+    folder = feed.reader.folder_of(attempt)
+    last = next(number for number in count(1) if not folder.grading(number + 1).is_dir())
+    if folder.grader_output(last).is_file():
+        return LineFile(folder.grader_output(last), plain_line, "The grader has printed nothing.")
+    return Sheet([], f"{UNAVAILABLE}: the grader has not run")
+
+
+def receipts(feed: Feed, attempt: Attempt) -> Source:
+    """Its decisions, and the commands about its run."""
+    own = {request.id for request in attempt.requests}
+
+    def concerns(record: RequestDecided | Commanded) -> bool:
+        if isinstance(record, RequestDecided):
+            return record.request in own
+        return isinstance(record.command, Cancel | Retry) and record.command.run == attempt.run.key
+
+    found = (receipt_view(feed.ledger, record) for record in feed.ledger.receipts if concerns(record))
+    paragraphs = [each for receipt in found for each in (Paragraph(""), *receipt_in_full(receipt))]
+    return Sheet(paragraphs[1:], "Nothing has been decided for this attempt.")
+
+
+def status(feed: Feed, attempt: Attempt) -> Source:
+    if feed.status(attempt) is None:
+        return Sheet([], f"{UNAVAILABLE}: the file is missing or torn")
+    return Sheet([Paragraph(text_of(read_at(feed.reader.folder_of(attempt).status, 0, LARGEST_STATUS)).rstrip("\n"))])
+
+
+TABS = {
+    "Log": log,
+    "Transcript": conversation,
+    "Diff": diff,
+    "Grader": grader,
+    "Receipts": receipts,
+    "status.json": status,
+}
+FOLLOWED = ("Log", "Transcript", "Grader")

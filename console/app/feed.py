@@ -1,0 +1,96 @@
+"""What the console knows of a campaign. Files are read when first asked for, and again once they have changed."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from watchbill.console.app.logfiles import LineFile
+from watchbill.console.app.loglines import brief_line
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.models import Stored
+from watchbill.state import records
+from watchbill.state.entries import Attempt, Request
+from watchbill.state.evidence import AttemptStatus, read_model
+from watchbill.state.layout import CampaignDir
+from watchbill.state.reader import Reader
+from watchbill.state.views import Approval, approval_view
+from watchbill.widgets.prose import Paragraph
+
+TAIL_LINES = 48
+_ROUTINE = (records.AttemptStarted, records.AttemptSealed, records.TaskGated, records.RequestAdvanced)
+
+
+class _Heartbeat(Stored):
+    at: datetime
+
+
+class Feed:
+    def __init__(self, folder: CampaignDir, clock: Callable[[], datetime] = records.utc_now) -> None:
+        self.folder = folder
+        self.reader = Reader(folder)
+        self.ledger = self.reader.ledger
+        self.now = clock()
+        """The instant that the whole screen shows."""
+        self.heard_at: datetime | None = None
+        self.trouble: str | None = None
+        """Why the journal cannot be read any further."""
+        self._clock = clock
+        self._statuses: dict[str, AttemptStatus | None] = {}
+        self._tails: dict[str, list[Paragraph]] = {}
+        self._approvals: dict[str, Approval] = {}
+        self.tick()
+
+    def tick(self) -> None:
+        self.read_journal()
+        heartbeat = read_model(_Heartbeat, self.folder.status)
+        self.heard_at = heartbeat.at if heartbeat else None
+
+    def read_journal(self) -> bool:
+        """Whether something came that should not wait for the next tick."""
+        urgent = False
+        self.now, self.trouble = self._clock(), None
+        try:
+            for record in self.reader.advance():
+                urgent |= not isinstance(record, _ROUTINE)
+                self._approvals.clear()
+                if isinstance(record, records.AttemptSealed | records.RequestOpened):
+                    self.forget([record.attempt])
+        except Refusal as damage:
+            self.trouble = damage.cause
+        except OSError as error:
+            self.trouble = f"The campaign cannot be read: {error}."
+        return urgent
+
+    def forget(self, attempts: Iterable[str]) -> None:
+        for attempt in attempts:
+            self._statuses.pop(attempt, None)
+            self._tails.pop(attempt, None)
+
+    def forget_all(self) -> None:
+        self._statuses, self._tails, self._approvals = {}, {}, {}
+
+    def status(self, attempt: Attempt) -> AttemptStatus | None:
+        if attempt.id not in self._statuses:
+            self._statuses[attempt.id] = self.reader.status_of(attempt)
+        return self._statuses[attempt.id]
+
+    def tail(self, attempt: Attempt) -> list[Paragraph]:
+        if attempt.id not in self._tails:
+            log = LineFile(self.reader.folder_of(attempt).progress_log, brief_line)
+            self._tails[attempt.id] = log.tail(TAIL_LINES)
+        return self._tails[attempt.id]
+
+    def approval(self, request: Request) -> Approval:
+        if request.id not in self._approvals or (request.expires_at and request.expires_at <= self.now):
+            self._approvals[request.id] = approval_view(self.reader, request, self.now)
+        return self._approvals[request.id]
+
+    def queue(self) -> list[Request]:
+        """The open requests that no script is about to decide: the operator's first, then by expiry."""
+        deciders = {request: request.permit(self.now).by for request in self.ledger.open_requests()}
+        return sorted((each for each, by in deciders.items() if by != "script"), key=lambda each: not deciders[each])
+
+    def for_operator(self) -> list[Request]:
+        return [request for request in self.ledger.open_requests() if request.permit(self.now).by == "operator"]
+
+    def age(self, moment: datetime) -> float:
+        return max((self.now - moment).total_seconds(), 0)

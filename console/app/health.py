@@ -1,0 +1,99 @@
+"""The campaign at a glance: whether the runner is there, how far it has come, and what needs the operator."""
+
+from statistics import fmean
+
+from watchbill.console.app import standing
+from watchbill.console.app.estimate import seconds_left
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.terms import time_left
+from watchbill.console.app.wording import counted, roughly
+from watchbill.state.ledger import Ledger
+from watchbill.state.views import RunCounts, run_counts
+from watchbill.widgets.ink import BAD, BOLD, DIM, GOOD, WARN, Badge, Tone, span
+from watchbill.widgets.progress import Progress
+from watchbill.widgets.prose import Paragraph
+
+SILENT_SEC = 10
+"""Five times as long as a runner may leave its status.json alone."""
+
+
+def runner_badge(feed: Feed) -> Badge:
+    state = feed.reader.state
+    if state == "down":
+        return Badge("runner down", "x", BAD + BOLD)
+    if state in ("finished", "stopped"):
+        return Badge(state, "#", GOOD if state == "finished" else WARN)
+    if feed.heard_at is None:
+        return Badge("runner up, status unavailable", "?", WARN)
+    if (age := feed.age(feed.heard_at)) > SILENT_SEC:
+        return Badge(f"runner silent {roughly(age)}", "?", BAD + BOLD)
+    prefix = "paused, " if state == "paused" else "stopping, " if feed.ledger.stopping else ""
+    return Badge(f"{prefix}runner live {roughly(age)}", "*", WARN if prefix else GOOD)
+
+
+def typical_attempt_sec(ledger: Ledger) -> float | None:
+    spans = [
+        (each.sealed_at - each.started_at).total_seconds()
+        for each in ledger.attempts.values()
+        if each.sealed_at and each.outcome and each.outcome.scored and not each.run.is_gate
+    ]
+    return fmean(spans) if spans else None
+
+
+def progress(feed: Feed, typical_sec: float | None) -> Progress:
+    ledger, runs = feed.ledger, run_counts(feed.ledger)
+    gate = (len(ledger.verdicts), len(ledger.verdicts) + len(ledger.ungated)) if ledger.ungated else None
+    return Progress(runs, gate, _time(feed, runs, typical_sec))
+
+
+def alerts(feed: Feed) -> list[Paragraph]:
+    """Empty when nothing needs the operator."""
+    found = [_alert(f"{feed.trouble} What is shown ends there.", BAD)] if feed.trouble else []
+    ledger, state = feed.ledger, feed.reader.state
+    if state in ("down", "stopped"):
+        what = "The runner is down, so nothing can be decided." if state == "down" else "The campaign is stopped."
+        found += [_alert(f"{what} To go on:", BAD if state == "down" else WARN)]
+        found += [Paragraph(feed.reader.resume_command, BOLD, (span("  "),))]
+    elif ledger.complete:
+        pass
+    elif ledger.stopping:
+        found.append(_alert(f"Stopping: {counted(len(ledger.in_flight), 'attempt')} in flight, and none will start."))
+    elif ledger.hold:
+        found.append(_alert(f"The campaign paused itself: {ledger.hold.reason.rstrip('.')}.", BAD))
+    elif ledger.paused:
+        since = f"{ledger.paused.operator.user} at {ledger.paused.at:%H:%M} UTC"
+        found.append(_alert(f"Paused by {since}. Attempts in flight go on; none will start."))
+    if waiting := feed.for_operator():
+        left = time_left(feed, waiting[0])
+        expiry = f"; {'the next' if len(waiting) > 1 else 'it'} expires in {left}" if left else ""
+        found.append(_alert(f"{counted(len(waiting), 'request')} waiting{expiry}. Press a to review."))
+    return found
+
+
+def outlook(feed: Feed) -> Paragraph:
+    """The banner's line when there is no alert."""
+    ledger = feed.ledger
+    badges = [standing.attempt_badge(feed, attempt) for attempt in ledger.in_flight.values()]
+    doubts = [f"{badges.count(each)} {each.word}" for each in (standing.QUIET, standing.STALE) if each in badges]
+    if doubts:
+        return Paragraph(f"? Worth a look: {', '.join(doubts)}. The table puts them first.", standing.QUIET.tone)
+    if ledger.complete:
+        return Paragraph("The campaign has finished. Its counts are under Results.", GOOD)
+    if ledger.ungated:
+        return Paragraph("The gate is trying each task with its reference solution, and with no work.", DIM)
+    return Paragraph("Nothing needs you.", DIM)
+
+
+def _alert(text: str, tone: Tone = WARN) -> Paragraph:
+    return Paragraph(text, BOLD + tone, (span("! ", BOLD + tone),))
+
+
+def _time(feed: Feed, runs: RunCounts, typical_sec: float | None) -> str | None:
+    ledger = feed.ledger
+    if feed.reader.state == "finished" and ledger.ended:
+        return f"took {roughly((ledger.ended.at - ledger.frozen.at).total_seconds())}"
+    if typical_sec is None or feed.reader.state != "running":
+        return None
+    ages = [feed.age(attempt.started_at) for attempt in ledger.in_flight.values()]
+    left = seconds_left(typical_sec, ages, 0 if ledger.stopping else runs.queued, ledger.settings.concurrency)
+    return f"~{roughly(left)} left" if left >= 60 else "<1m left"

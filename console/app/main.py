@@ -1,0 +1,31 @@
+"""Opening the console. Leaving it, in any way, only detaches."""
+
+import signal
+
+from watchbill.console.app.app import ConsoleApp
+from watchbill.console.app.desk import Desk
+from watchbill.console.app.feed import Feed
+from watchbill.protocols.errors import Refusal
+from watchbill.state.layout import CampaignDir
+from watchbill.state.recent import recent_campaigns, remember
+
+
+def open_console(folder: CampaignDir | None, read_only: bool = False) -> int:
+    """The exit status. With no folder, the user picks among their recent campaigns."""
+    # Where a hang-up is ignored, as under nohup, Textual would spin on the dead terminal for ever.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    folder = folder or _pick()
+    if folder is None:
+        return 0
+    app = ConsoleApp(Desk(Feed(folder), read_only))
+    remember(folder)
+    app.run()
+    return app.return_code or 0
+
+
+def _pick() -> CampaignDir | None:
+    from watchbill.console.app.picker import Picker
+
+    if not (folders := recent_campaigns()):
+        raise Refusal("You have no recent campaigns.", "Name a campaign's folder, or try `watchbill demo`.")
+    return Picker(folders).run()

@@ -1,0 +1,76 @@
+"""The commands that steer a live campaign: what each does, and its form on the command line."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.schedule import RunKey
+from watchbill.state import commands
+
+
+@dataclass(frozen=True)
+class Order:
+    name: str
+    effect: str
+    command: Callable[[str], commands.Control]
+    """From what the operator typed."""
+    words: tuple[str, ...]
+    """On the command line, less the folder and what is typed."""
+    asks: str | None = None
+    example: str = ""
+    """A valid answer, to ask beforehand whether the command would be granted."""
+
+    def cli(self, folder: Path | str, typed: str = "") -> str:
+        verb, *rest = self.words
+        return shlex.join(["watchbill", verb, str(folder), *rest, *([typed or self.asks.upper()] if self.asks else [])])
+
+
+def orders(settings: commands.Settings, run: RunKey | None) -> list[Order]:
+    """Those about one run are there only when a run is selected."""
+    general = [
+        Order("pause", "Start no more attempts. Those in flight go on.", lambda _: commands.Pause(), ("pause",)),
+        Order("resume", "Start attempts again.", lambda _: commands.Resume(), ("resume",)),
+        Order(
+            "set concurrency",
+            f"Change how many attempts run at once, now {settings.concurrency}. None in flight is ended.",
+            _set_concurrency,
+            ("set", "--concurrency"),
+            asks="number",
+            example="2" if settings.concurrency == 1 else "1",
+        ),
+        Order("stop", "Let the attempts in flight finish, then end the runner.", lambda _: commands.Stop(), ("stop",)),
+        Order(
+            "stop --now",
+            "Interrupt every attempt in flight, then end the runner. Resuming runs them anew, from the start.",
+            lambda _: commands.Stop(now=True),
+            ("stop", "--now"),
+        ),
+    ]
+    return general if run is None else [*general, *_about(run)]
+
+
+def _about(run: RunKey) -> list[Order]:
+    return [
+        Order(
+            "cancel",
+            f"End {run} for good. It is not scored, cannot be retried, and bars a claim.",
+            lambda reason: commands.Cancel(run=run, reason=reason),
+            ("cancel", str(run), "--reason"),
+            asks="reason",
+            example="a reason",
+        ),
+        Order(
+            "retry",
+            f"Give {run} one more attempt after its infrastructure failures. Reports count it.",
+            lambda _: commands.Retry(run=run),
+            ("retry", str(run)),
+        ),
+    ]
+
+
+def _set_concurrency(typed: str) -> commands.Set:
+    if not (typed.isdecimal() and 1 <= int(typed) <= commands.MAX_CONCURRENCY):
+        raise Refusal(f"Give a whole number from 1 to {commands.MAX_CONCURRENCY}.")
+    return commands.Set(concurrency=int(typed))

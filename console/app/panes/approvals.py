@@ -1,0 +1,69 @@
+"""The Approvals tab: the queue, by expiry, above the text of the selected request."""
+
+from textual.app import ComposeResult
+
+from watchbill.console.app import terms
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.panes.base import Pane, none_match
+from watchbill.console.app.wording import UNAVAILABLE, admits, roughly
+from watchbill.state.entries import Request, Run
+from watchbill.widgets.ink import DIM, WARN, Part, span
+from watchbill.widgets.pager import Pager
+from watchbill.widgets.passages import Sheet
+from watchbill.widgets.prose import Paragraph
+from watchbill.widgets.table import Column, Table
+
+COLUMNS = (
+    Column("EXPIRES", 8, right=True),
+    Column("KIND", 10),
+    Column("RUN", 24, grows=True),
+    Column("WAITED", 6, right=True),
+    Column("RULE", 16, needs=110),
+    Column("ON EXPIRY", 24, needs=130),
+    Column("YOU MAY", 16, grows=True),
+)
+
+
+class ApprovalsPane(Pane):
+    DEFAULT_CSS = "ApprovalsPane > Pager { height: 60%; }"
+
+    title = "Approvals"
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed)
+        self.main = self.table = Table[Request]()
+        self.text = Pager()
+        self.text.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        yield self.table
+        yield self.text
+
+    def present(self, words: str, wide: bool) -> None:
+        queue = [each for each in self.feed.queue() if admits(words, each.attempt.run.key, each.opened.kind)]
+        self.table.show(COLUMNS, queue, self._cells, none_match(words, "No request is waiting."))
+        self.text.display = bool(queue)
+        if request := self.request:
+            text = self.feed.approval(request).text
+            heading = f"{request.opened.kind.capitalize()} {request.id}"
+            self.text.show(heading, Sheet([] if text is None else [Paragraph(text)], UNAVAILABLE))
+
+    @property
+    def request(self) -> Request | None:
+        return self.table.selected
+
+    @property
+    def run(self) -> Run | None:
+        return self.request.attempt.run if self.request else None
+
+    def _cells(self, request: Request) -> list[Part]:
+        feed, approval = self.feed, self.feed.approval(request)
+        return [
+            span(terms.time_left(feed, request) or ("on hold" if request.expires_at else "never"), WARN),
+            approval.kind,
+            str(request.attempt.run.key),
+            roughly(feed.age(approval.opened_at)),
+            approval.rule or "",
+            terms.on_expiry(approval),
+            ", ".join(approval.allowed) or span(f"nothing: {approval.why_not}", DIM),
+        ]

@@ -1,0 +1,53 @@
+"""One tab of the overview."""
+
+from collections.abc import Callable, Hashable
+from typing import ClassVar, Generic, TypeVar
+
+from textual.containers import Container
+from textual.widget import Widget
+
+from watchbill.console.app.feed import Feed
+from watchbill.state.entries import Request, Run
+
+Kept = TypeVar("Kept")
+
+
+class Pane(Container):
+    DEFAULT_CSS = "Pane { height: 1fr; }"
+
+    title: ClassVar[str]
+    has_digest: ClassVar[bool] = False
+    main: Widget
+    """What takes the keys."""
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__()
+        self.feed = feed
+
+    def present(self, words: str, wide: bool) -> None:
+        """Show what the filter's words admit."""
+        raise NotImplementedError
+
+    @property
+    def run(self) -> Run | None:
+        """The run under the cursor."""
+        return None
+
+    @property
+    def request(self) -> Request | None:
+        return None
+
+
+class Memo(Generic[Kept]):
+    """Keeps what takes a walk over all runs, until its key changes: a campaign can have many thousands."""
+
+    _kept: tuple[Hashable, Kept] | None = None
+
+    def get(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        if self._kept is None or self._kept[0] != key:
+            self._kept = (key, make())
+        return self._kept[1]
+
+
+def none_match(words: str, otherwise: str) -> str:
+    return f"Nothing matches /{words}. Esc clears the filter." if words else otherwise

@@ -1,0 +1,23 @@
+"""The Events tab: the campaign's progress log."""
+
+from textual.app import ComposeResult
+
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.logfiles import LineFile
+from watchbill.console.app.loglines import dated_line
+from watchbill.console.app.panes.base import Pane
+from watchbill.widgets.log_pager import LogPager
+
+
+class EventsPane(Pane):
+    title = "Events"
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed)
+        self.main = self.pager = LogPager()
+
+    def compose(self) -> ComposeResult:
+        yield self.pager
+
+    def present(self, words: str, wide: bool) -> None:
+        self.pager.show("progress.log (UTC)", LineFile(self.feed.folder.progress_log, dated_line))

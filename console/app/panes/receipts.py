@@ -1,0 +1,70 @@
+"""The Receipts tab: newest first, above the selected one in full."""
+
+from textual.app import ComposeResult
+
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.panes.base import Memo, Pane, none_match
+from watchbill.console.app.receipts import receipt_in_full, signer
+from watchbill.console.app.wording import admits
+from watchbill.protocols.schedule import RunKey
+from watchbill.state.entries import Run
+from watchbill.state.views import Receipt, receipt_view
+from watchbill.widgets.ink import DIM, Part, span
+from watchbill.widgets.pager import Pager
+from watchbill.widgets.passages import Sheet
+from watchbill.widgets.table import Column, Table
+
+COLUMNS = (
+    Column("TIME (UTC)", 14),
+    Column("BY", 10),
+    Column("WHAT", 36, grows=True),
+    Column("STATE", 9),
+    Column("RULE", 16, needs=110),
+    Column("NOTE", 20, grows=True, needs=130),
+)
+
+
+class ReceiptsPane(Pane):
+    DEFAULT_CSS = "ReceiptsPane > Pager { height: 8; }"
+
+    title = "Receipts"
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed)
+        self.main = self.table = Table[int]()
+        self.detail = Pager()
+        self.detail.can_focus = False
+        self._numbers = Memo[list[int]]()
+
+    def compose(self) -> ComposeResult:
+        yield self.table
+        yield self.detail
+
+    def present(self, words: str, wide: bool) -> None:
+        numbers = self._numbers.get((len(self.feed.ledger.receipts), words), lambda: self._admitted(words))
+        self.table.show(COLUMNS, numbers, self._cells, none_match(words, "Nothing has been decided or commanded yet."))
+        self.detail.display = bool(numbers)
+        if (number := self.table.selected) is not None:
+            self.detail.show(f"Receipt {number + 1}", Sheet(receipt_in_full(self._receipt(number))))
+
+    @property
+    def run(self) -> Run | None:
+        receipt = None if self.table.selected is None else self._receipt(self.table.selected)
+        if receipt and receipt.task and receipt.arm and receipt.repetition:
+            return self.feed.ledger.runs.get(RunKey(receipt.task, receipt.arm, receipt.repetition))
+        return None
+
+    def _admitted(self, words: str) -> list[int]:
+        def matches(receipt: Receipt) -> bool:
+            return admits(words, signer(receipt), receipt.summary, receipt.rule or "", receipt.note or "")
+
+        numbers = reversed(range(len(self.feed.ledger.receipts)))
+        return [number for number in numbers if not words or matches(self._receipt(number))]
+
+    def _receipt(self, number: int) -> Receipt:
+        return receipt_view(self.feed.ledger, self.feed.ledger.receipts[number])
+
+    def _cells(self, number: int) -> list[Part]:
+        receipt = self._receipt(number)
+        remarks = (each or "" for each in (receipt.state, receipt.rule, receipt.note))
+        return [span(f"{receipt.at:%m-%d %H:%M:%S}", DIM), signer(receipt), receipt.summary, *remarks]

@@ -1,0 +1,82 @@
+"""The Results tab: counts for each arm, and the three facts of each finished run."""
+
+from collections.abc import Sequence
+
+from textual.app import ComposeResult
+
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.panes.base import Memo, Pane, none_match
+from watchbill.console.app.standing import run_badge
+from watchbill.console.app.wording import BLINDED, admits
+from watchbill.state.entries import Run
+from watchbill.state.tallies import Tally, tallies
+from watchbill.state.views import result_view
+from watchbill.widgets.ink import DIM, Part, span
+from watchbill.widgets.notes import Notes
+from watchbill.widgets.prose import Paragraph
+from watchbill.widgets.table import Column, Table
+from watchbill.widgets.tally import TallyTable
+
+COLUMNS = (
+    Column("RUN", 22, grows=True),
+    Column("OUTCOME", 19),
+    Column("DECLARED", 8),
+    Column("ACCEPTED", 8),
+    Column("CONSTRAINTS", 11),
+    Column("REWARD", 6, needs=100, right=True),
+    Column("TRIES", 5, needs=100, right=True),
+    Column("DETAIL", 24, grows=True, needs=130),
+)
+
+
+class ResultsPane(Pane):
+    title = "Results"
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed)
+        self.main = self.table = Table[Run]()
+        self.caveat, self.counts = Notes(), TallyTable()
+        self._found = Memo[tuple[Sequence[Tally], list[Run]]]()
+
+    def compose(self) -> ComposeResult:
+        yield from (self.caveat, self.counts, self.table)
+
+    def present(self, words: str, wide: bool) -> None:
+        ledger = self.feed.ledger
+        self.caveat.display = self.counts.display = not ledger.blinded
+        if ledger.blinded:
+            self.table.show(COLUMNS, [], self._cells, BLINDED)
+            return
+        counts, runs = self._found.get((ledger.seq, words), lambda: self._find(words))
+        caveat = (
+            "Counts only, and no comparison." if ledger.complete else "Counts so far. No verdict while runs are open."
+        )
+        self.caveat.show([Paragraph(caveat, DIM, (span(" "),))])
+        self.counts.show(counts)
+        self.table.show(COLUMNS, runs, self._cells, none_match(words, "No run has finished yet."))
+
+    @property
+    def run(self) -> Run | None:
+        return self.table.selected
+
+    def _find(self, words: str) -> tuple[Sequence[Tally], list[Run]]:
+        runs = self.feed.ledger.runs.values()
+        ended = (run for run in runs if run.settled and admits(words, run.key, run_badge(self.feed, run).word))
+        return tallies(runs), sorted(ended, key=lambda run: run.key)
+
+    def _cells(self, run: Run) -> list[Part]:
+        result = result_view(run)
+        return [
+            str(run.key),
+            run_badge(self.feed, run).label,
+            _fact(result.declared),
+            _fact(result.accepted),
+            _fact(result.constraints_ok, "held", "broken"),
+            span("?", DIM) if result.reward is None else f"{result.reward:g}",
+            str(result.attempts),
+            span(result.detail or "", DIM),
+        ]
+
+
+def _fact(value: bool | None, true: str = "yes", false: str = "no") -> Part:
+    return span("?", DIM) if value is None else true if value else false

@@ -1,0 +1,35 @@
+"""The Wall tab."""
+
+from functools import partial
+
+from textual.app import ComposeResult
+
+from watchbill.console.app.activity import panel_of
+from watchbill.console.app.feed import Feed
+from watchbill.console.app.panes.base import Pane, none_match
+from watchbill.console.app.standing import run_badge
+from watchbill.console.app.wording import admits
+from watchbill.state.entries import Run
+from watchbill.widgets.wall import Wall
+
+
+class WallPane(Pane):
+    title = "Wall"
+    has_digest = True
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed)
+        self.main = self.wall = Wall[Run]()
+
+    def compose(self) -> ComposeResult:
+        yield self.wall
+
+    def present(self, words: str, wide: bool) -> None:
+        feed = self.feed
+        live = [attempt.run for attempt in feed.ledger.in_flight.values()]
+        runs = [run for run in live if admits(words, run.key, run_badge(feed, run).word)]
+        self.wall.show(runs, partial(panel_of, feed), none_match(words, "Nothing is in flight. 2 lists every run."))
+
+    @property
+    def run(self) -> Run | None:
+        return self.wall.selected

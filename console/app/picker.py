@@ -1,0 +1,80 @@
+"""Choosing among this user's recent campaigns."""
+
+from collections.abc import Sequence
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+
+from watchbill.console.app.screens.base import KeyedScreen
+from watchbill.console.app.shell import Shell
+from watchbill.console.app.wording import UNAVAILABLE, roughly
+from watchbill.state import locks
+from watchbill.state.evidence import read_model
+from watchbill.state.layout import CampaignDir
+from watchbill.state.records import utc_now
+from watchbill.state.views import Status
+from watchbill.widgets.ink import ACCENT, BAD, DIM, GOOD, WARN, Part, span
+from watchbill.widgets.masthead import Heading, Masthead
+from watchbill.widgets.menus import KeyBar
+from watchbill.widgets.table import Column, Table
+
+COLUMNS = (
+    Column("CAMPAIGN", 16),
+    Column("STATE", 11),
+    Column("SEALED", 9, right=True),
+    Column("WAITING", 7, right=True),
+    Column("AGE", 6, right=True),
+    Column("FOLDER", 10, grows=True),
+)
+_TONES = {"running": ACCENT, "finished": GOOD, "down": BAD}
+
+
+class RecentScreen(KeyedScreen, inherit_bindings=False):
+    BINDINGS = [Binding("q,escape", "app.quit", "leave")]
+
+    def __init__(self, folders: Sequence[CampaignDir]) -> None:
+        super().__init__()
+        self.folders = folders
+        self.table = Table[CampaignDir]()
+
+    def compose(self) -> ComposeResult:
+        yield from (Masthead(), self.table, KeyBar())
+
+    def on_mount(self) -> None:
+        self.focus_on(self.table)
+        self.set_interval(2, self.present)
+
+    def present(self) -> None:
+        self.query_one(Masthead).show(Heading(["Recent campaigns"]))
+        self.table.show(COLUMNS, self.folders, self._cells, "")
+        self.present_keys()
+
+    def on_chooser_opened(self) -> None:
+        self.app.exit(self.table.selected)
+
+    def _cells(self, folder: CampaignDir) -> list[Part]:
+        """From status.json alone: folding every journal would make the list slow."""
+        room, path = self.app.size.width - sum(each.width + 2 for each in COLUMNS[:-1]) - 2, str(folder.root)
+        # The end of a path says the most.
+        place = span(path if len(path) <= room else f"...{path[len(path) - room + 3 :]}", DIM)
+        if (status := read_model(Status, folder.status)) is None:
+            return [folder.root.name, span(UNAVAILABLE, DIM), "", "", "", place]
+        state = "down" if status.state in ("running", "paused") and not locks.is_held(folder.lock()) else status.state
+        return [
+            status.name,
+            span(state, _TONES.get(state, WARN)),
+            f"{status.runs.sealed}/{status.runs.planned}",
+            span(str(status.requests or ""), WARN),
+            roughly(max((utc_now() - status.at).total_seconds(), 0)),
+            place,
+        ]
+
+
+class Picker(Shell[CampaignDir]):
+    def __init__(self, folders: Sequence[CampaignDir]) -> None:
+        self.folders = folders
+        super().__init__()
+
+    def get_default_screen(self) -> Screen[None]:
+        return RecentScreen(self.folders)

@@ -1,0 +1,147 @@
+"""One attempt in depth: its phases and budgets above its evidence."""
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+
+from watchbill.console.app import activity, dossier, health, standing
+from watchbill.console.app.desk import Desk
+from watchbill.console.app.screens.browsing import BrowsingScreen, tab_keys
+from watchbill.console.app.wording import UNAVAILABLE, crumbs_of
+from watchbill.protocols.text import duration
+from watchbill.state.entries import Attempt, Request, Run
+from watchbill.widgets.ink import BOLD, DIM, span
+from watchbill.widgets.log_pager import LogPager
+from watchbill.widgets.masthead import Masthead
+from watchbill.widgets.menus import KeyBar, Tab, TabBar, TabChoice
+from watchbill.widgets.notes import Notes
+from watchbill.widgets.passages import Sheet
+from watchbill.widgets.prose import Paragraph
+from watchbill.widgets.timeline import Timeline
+
+TITLES = list(dossier.TABS)
+
+
+class AttemptScreen(BrowsingScreen):
+    BINDINGS = [
+        Binding("slash", "search", "search"),
+        Binding("left_square_bracket", "step(-1)", "earlier try"),
+        Binding("right_square_bracket", "step(1)", "later try"),
+        Binding("plus", "zoom", "zoom", tooltip="give the tab the whole width, or put the log back beside it"),
+        Binding("escape", "clear", "clear", tooltip="clear the search"),
+        Binding("escape", "back", "back"),
+        *tab_keys(TITLES),
+    ]
+
+    tab_count = len(TITLES)
+
+    def __init__(self, desk: Desk, run: Run) -> None:
+        super().__init__(desk)
+        self.run = run
+        self.number = max(len(run.attempts), 1)
+        self.timeline, self.facts, self.banner, self.tabs = Timeline(), Notes(most_rows=2), Notes(), TabBar()
+        self.log_pager, self.other_pager = LogPager(), LogPager()
+        self._other_tab = 1
+        self._zoomed = False
+
+    def compose(self) -> ComposeResult:
+        yield from (Masthead(), self.timeline, self.facts, self.banner, self.tabs)
+        yield Horizontal(self.log_pager, self.other_pager)
+        yield from (self.notice, self.prompt, KeyBar())
+
+    def on_mount(self) -> None:
+        self.focus_tab()
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.run.attempts[self.number - 1] if self.run.attempts else None
+
+    @property
+    def subject(self) -> Run:
+        return self.run
+
+    @property
+    def searched(self) -> LogPager:
+        return self.other_pager if self.tab else self.log_pager
+
+    def next_request(self) -> Request | None:
+        """This run's own comes first."""
+        return next((each for each in self.feed.queue() if each.attempt.run is self.run), super().next_request())
+
+    def focus_tab(self) -> None:
+        self._other_tab = self.tab or self._other_tab
+        self.searched.display = True
+        self.focus_on(self.searched)
+
+    def present(self) -> None:
+        feed, attempt = self.feed, self.attempt
+        self.timeline.show(activity.phases(feed, attempt) if attempt else None)
+        self.facts.show([self._state(), *(self._budgets(attempt) if attempt else ())])
+        self.banner.show(health.alerts(feed))
+        self.tabs.show(TabChoice([Tab(title) for title in TITLES], self.tab))
+        both = self.other_pager.gutter_line = self.is_wide and not self._zoomed
+        for pager, title in ((self.log_pager, TITLES[0]), (self.other_pager, TITLES[self._other_tab])):
+            pager.display = both or pager is self.searched
+            if pager.display:
+                pager.follows_at_first = title in dossier.FOLLOWED
+                source = dossier.TABS[title](feed, attempt) if attempt else Sheet([], "This run has not started.")
+                pager.show(title, source, attempt)
+        *crumbs, repetition = crumbs_of(self.run.key)
+        tries = f", try {self.number} of {len(self.run.attempts)}" if len(self.run.attempts) > 1 else ""
+        asides = (
+            [f"attempt {attempt.id}", f"{attempt.version.protocol.sandbox.kind} on {attempt.host}"] if attempt else []
+        )
+        name = [feed.ledger.protocol.name] if self.is_wide or not tries else []
+        self.present_frame([*name, *crumbs, repetition + tries], asides)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "step":
+            return self.number > 1 if parameters == (-1,) else self.number < len(self.run.attempts)
+        if action == "back":
+            return not self.check_action("clear", ())
+        return self.is_wide if action == "zoom" else super().check_action(action, parameters)
+
+    def action_step(self, step: int) -> None:
+        self.number += step
+        self.present()
+
+    def action_zoom(self) -> None:
+        self._zoomed = not self._zoomed
+        self.present()
+
+    def action_back(self) -> None:
+        self.dismiss()
+
+    def on_descendant_focus(self) -> None:
+        """A click can move the focus from one pager to the other."""
+        if isinstance(self.focused, LogPager):
+            self.tab = 0 if self.focused is self.log_pager else self._other_tab
+
+    def _state(self) -> Paragraph:
+        feed, attempt = self.feed, self.attempt
+        badge = standing.attempt_badge(feed, attempt) if attempt else standing.run_badge(feed, self.run)
+        doing = activity.attempt_activity(feed, attempt) if attempt else activity.run_activity(feed, self.run)
+        outcome = attempt.outcome if attempt else None
+        if outcome and outcome.scored and not standing.hides_result(feed, self.run):
+            words = {True: "yes", False: "no", None: UNAVAILABLE}
+            facts = (
+                ("declared", outcome.declared),
+                ("accepted", outcome.accepted),
+                ("constraints held", outcome.constraints_ok),
+            )
+            doing = Paragraph(", ".join([*(f"{name} {words[fact]}" for name, fact in facts), doing.text]).rstrip(", "))
+        return doing._replace(lead=(span(f"{badge.label.text}  ", BOLD + badge.tone), *doing.lead))
+
+    def _budgets(self, attempt: Attempt) -> list[Paragraph]:
+        status = self.feed.status(attempt)
+        is_held = status and attempt.waiting and not status.budget.ticking
+        budgets = [f"agent time {activity.clock(self.feed, attempt)}{' (clock stopped)' if is_held else ''}"]
+        if status and status.budget.idle_sec:
+            budgets.append(f"idle limit {duration(status.budget.idle_sec)}")
+        for rule in attempt.version.protocol.approvals:
+            if rule.max is not None and rule.covers(self.run.key.arm, rule.on):
+                given = [each.receipt for each in attempt.requests if each.receipt and each.receipt.rule == rule.name]
+                budgets.append(f"{rule.name} {sum(each.decision != 'reject' for each in given)}/{rule.max}")
+        usage = [*activity.counts(self.feed, attempt), f"tokens {UNAVAILABLE}", f"spend {UNAVAILABLE}"]
+        lines = [[*budgets, *usage]] if self.is_wide else [budgets, usage]
+        return [Paragraph("   ".join(line), DIM) for line in lines]

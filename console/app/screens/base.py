@@ -1,0 +1,73 @@
+"""What every screen shares: it draws itself from the desk when asked, and its last line lists the keys that work."""
+
+from collections.abc import Iterator
+
+from textual import events
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.widget import Widget
+
+from watchbill.widgets.menus import Hint, KeyBar, KeyHints, Menu
+
+WIDE = 130
+TALL = 40
+_ALWAYS_SHOWN = ("question_mark", "q", "escape", "colon")
+
+
+class KeyedScreen(Screen[None]):
+    AUTO_FOCUS = ""
+
+    filter = ""
+
+    def present(self) -> None:
+        """Bring every widget in sight up to date. Whatever is unchanged costs the terminal nothing."""
+        self.present_keys()
+
+    def present_keys(self) -> None:
+        hints = [
+            Hint(each.key, self.app.get_key_display(each), each.description, each.key in _ALWAYS_SHOWN)
+            for each, *_ in self.keys_by_action()
+            if each.show
+        ]
+        self.query_one(KeyBar).show(KeyHints(hints, self.filter))
+
+    def keys_by_action(self) -> Iterator[list[Binding]]:
+        """The bindings that work now, those of the focused widget first."""
+        found: dict[tuple[object, str], list[Binding]] = {}
+        for node, binding, enabled, _ in self.active_bindings.values():
+            # Textual's own bindings edit text and move focus, and need no telling.
+            if enabled and not type(node).__module__.startswith("textual") and not binding.system:
+                found.setdefault((node, binding.action), []).append(binding)
+        return iter(found.values())
+
+    @property
+    def is_wide(self) -> bool:
+        return self.app.size.width >= WIDE
+
+    @property
+    def is_tall(self) -> bool:
+        return self.app.size.height >= TALL
+
+    def focus_on(self, widget: Widget | None) -> None:
+        self.set_focus(widget, scroll_visible=False)
+        self.present()
+
+    def on_mount(self) -> None:
+        self.bindings_updated_signal.subscribe(self, lambda _: self.present_keys())
+        self.present()
+
+    def on_screen_resume(self) -> None:
+        self.present()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.present()
+
+    def on_chooser_moved(self) -> None:
+        self.present()
+
+    def on_descendant_focus(self) -> None:
+        self.present()
+
+    def on_menu_clicked(self, message: Menu.Clicked) -> None:
+        if message.key in self.active_bindings:
+            self.app.simulate_key(message.key)

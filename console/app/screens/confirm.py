@@ -1,0 +1,88 @@
+"""The confirmation of a command: what it does, its form on the command line, and whatever it needs typed."""
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.widgets import Input
+
+from watchbill.console.app.desk import Desk
+from watchbill.console.app.orders import Order
+from watchbill.console.app.screens.dialog import Box, Dialog
+from watchbill.protocols.errors import Refusal
+from watchbill.state.commands import Control
+from watchbill.widgets.choice import ChoiceBar, Choices
+from watchbill.widgets.field import Field
+from watchbill.widgets.ink import BAD, BOLD, DIM, FOCUS
+from watchbill.widgets.menus import KeyBar
+from watchbill.widgets.notes import Notes
+from watchbill.widgets.prose import Paragraph
+
+
+class ConfirmScreen(Dialog):
+    """Enter alone never confirms: the command needs its answer typed, or `y` first."""
+
+    BINDINGS = [
+        Binding("y", "select", "select"),
+        Binding("enter", "confirm", "confirm", priority=True),
+        Binding("q", "app.quit", "detach", show=False),
+    ]
+
+    def __init__(self, desk: Desk, order: Order) -> None:
+        super().__init__()
+        self.desk, self.order = desk, order
+        self.explanation, self.choices, self.problem = Notes(), ChoiceBar(), Notes()
+        self.field = Field(f"{(order.asks or '').capitalize()}:", 1000)
+        self._selected = self._sending = False
+        self._problem: str | None = None
+
+    def compose(self) -> ComposeResult:
+        yield Box(self.explanation, self.field if self.order.asks else self.choices, self.problem)
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        self.focus_on(self.field.input if self.order.asks else None)
+
+    @property
+    def typed(self) -> str:
+        return self.field.input.value.strip()
+
+    def present(self) -> None:
+        order, operator = self.order, self.desk.operator
+        self.explanation.show(
+            [
+                Paragraph(f"{order.name.capitalize()}?", FOCUS),
+                Paragraph(f"{order.effect}\n"),
+                Paragraph(f"The receipt will name {operator.user} (uid {operator.uid}). On the command line:", DIM),
+                Paragraph(f"{order.cli(self.desk.feed.folder.root, self.typed)}\n", DIM),
+            ]
+        )
+        self.choices.show(Choices([("y", order.name)], order.name if self._selected else None))
+        problem = [Paragraph(self._problem, BAD + BOLD)] if self._problem else []
+        self.problem.show([Paragraph("Waiting for the receipt.", DIM)] if self._sending else problem)
+        self.present_keys()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        ready = {"select": not self.order.asks, "confirm": self._selected or bool(self.typed)}
+        return not self._sending and ready.get(action, True)
+
+    def action_select(self) -> None:
+        self._selected = True
+        self.present()
+
+    def action_confirm(self) -> None:
+        try:
+            command = self.order.command(self.typed)
+            self._problem = self.desk.why_not(command)
+        except Refusal as refusal:
+            self._problem = refusal.cause
+        if self._problem is None:
+            self._sending = True
+            self.run_worker(self._send(command))
+        self.present()
+
+    def on_input_changed(self, message: Input.Changed) -> None:
+        self._problem = None
+        self.present()
+
+    async def _send(self, command: Control) -> None:
+        await self.desk.send(command)
+        self.dismiss()

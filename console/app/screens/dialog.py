@@ -1,0 +1,24 @@
+"""A box over the screen that opened it."""
+
+from textual.binding import Binding
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+
+from watchbill.console.app.screens.base import KeyedScreen
+from watchbill.widgets import ink
+
+
+class Box(Vertical):
+    def on_mount(self) -> None:
+        self.set_class(ink.ASCII_ONLY, "-ascii")
+
+
+class Dialog(KeyedScreen, ModalScreen[None], inherit_bindings=False):
+    DEFAULT_CSS = """
+    Dialog { align: center middle; background: transparent; }
+    Dialog > Box { width: 100; max-width: 100%; height: auto; max-height: 100%; }
+    Dialog > Box { background: $background; border: round ansi_cyan; }
+    Dialog > Box.-ascii { border: ascii ansi_cyan; }
+    Dialog > KeyBar { dock: bottom; }
+    """
+    BINDINGS = [Binding("escape", "dismiss", "back")]

@@ -1,0 +1,112 @@
+"""The first screen: the campaign's health above seven tabs."""
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from watchbill.console.app import health
+from watchbill.console.app.desk import Desk
+from watchbill.console.app.logfiles import LineFile
+from watchbill.console.app.loglines import brief_line
+from watchbill.console.app.panes.approvals import ApprovalsPane
+from watchbill.console.app.panes.base import Memo, Pane
+from watchbill.console.app.panes.events import EventsPane
+from watchbill.console.app.panes.grid import GridPane
+from watchbill.console.app.panes.receipts import ReceiptsPane
+from watchbill.console.app.panes.results import ResultsPane
+from watchbill.console.app.panes.runs import RunsPane
+from watchbill.console.app.panes.wall import WallPane
+from watchbill.console.app.receipts import receipt_line
+from watchbill.console.app.screens.approval import ApprovalScreen
+from watchbill.console.app.screens.attempt import AttemptScreen
+from watchbill.console.app.screens.browsing import BrowsingScreen, tab_keys
+from watchbill.state.entries import Run
+from watchbill.state.tallies import Tally, tallies
+from watchbill.state.views import receipt_view
+from watchbill.widgets.digest import Digest, Latest
+from watchbill.widgets.ink import BOLD, WARN
+from watchbill.widgets.log_pager import LogPager
+from watchbill.widgets.masthead import Masthead
+from watchbill.widgets.menus import KeyBar, Tab, TabBar, TabChoice
+from watchbill.widgets.notes import Notes
+from watchbill.widgets.progress import ProgressLine
+
+PANES = (WallPane, RunsPane, GridPane, ApprovalsPane, ReceiptsPane, ResultsPane, EventsPane)
+LATEST = 7
+
+
+class OverviewScreen(BrowsingScreen):
+    BINDINGS = [
+        Binding("slash", "filter", "filter", tooltip="keep the rows that hold every word typed"),
+        Binding("slash", "search", "search"),
+        Binding("escape", "clear", "clear", tooltip="clear the filter or the search"),
+        *tab_keys([pane.title for pane in PANES]),
+    ]
+
+    tab_count = len(PANES)
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.panes: list[Pane] = [pane(self.feed) for pane in PANES]
+        self.progress, self.banner, self.tabs, self.digest = ProgressLine(), Notes(), TabBar(), Digest()
+        self._typical_sec = Memo[float | None]()
+        self._tallies = Memo[list[Tally]]()
+        if not (self.feed.reader.runner_alive or self.feed.ledger.in_flight):
+            self.tab = PANES.index(RunsPane)
+
+    def compose(self) -> ComposeResult:
+        yield from (Masthead(), self.progress, self.banner, self.tabs)
+        yield from self.panes
+        yield from (self.digest, self.notice, self.prompt, KeyBar())
+
+    def on_mount(self) -> None:
+        self.focus_tab()
+
+    @property
+    def pane(self) -> Pane:
+        return self.panes[self.tab]
+
+    @property
+    def subject(self) -> Run | None:
+        return self.pane.run
+
+    @property
+    def searched(self) -> LogPager | None:
+        return self.pane.main if isinstance(self.pane.main, LogPager) else None
+
+    def focus_tab(self) -> None:
+        for pane in self.panes:
+            pane.display = pane is self.pane
+        self.focus_on(self.pane.main)
+
+    def present(self) -> None:
+        feed, ledger = self.feed, self.feed.ledger
+        typical_sec = self._typical_sec.get(ledger.seq, lambda: health.typical_attempt_sec(ledger))
+        self.progress.show(health.progress(feed, typical_sec))
+        self.banner.show(health.alerts(feed) or [health.outlook(feed)])
+        waiting = len(feed.queue())
+        tabs = [
+            Tab(f"{pane.title} ({waiting})", WARN + BOLD) if pane is ApprovalsPane and waiting else Tab(pane.title)
+            for pane in PANES
+        ]
+        self.tabs.show(TabChoice(tabs, self.tab))
+        self.pane.present(self.filter, self.is_wide)
+        self.digest.display = self.is_tall and self.app.size.width >= 100 and self.pane.has_digest
+        self.digest.show(self._latest() if self.digest.display else None)
+        asides = [f"protocol {ledger.version.digest[:6]}", f"concurrency {ledger.settings.concurrency}"]
+        if ledger.runner:
+            asides.append(f"{ledger.runner.operator.user}@{ledger.runner.host}")
+        self.present_frame([ledger.protocol.name], [*(["blinded"] if ledger.blinded else []), *asides])
+
+    def on_chooser_opened(self) -> None:
+        if request := self.pane.request:
+            self.app.push_screen(ApprovalScreen(self.desk, request))
+        elif run := self.pane.run:
+            self.app.push_screen(AttemptScreen(self.desk, run))
+
+    def _latest(self) -> Latest:
+        ledger = self.feed.ledger
+        return Latest(
+            None if ledger.blinded else self._tallies.get(ledger.seq, lambda: tallies(ledger.runs.values())),
+            [receipt_line(receipt_view(ledger, record)) for record in ledger.receipts[-LATEST:]],
+            LineFile(self.feed.folder.progress_log, brief_line).tail(LATEST),
+        )

@@ -1,0 +1,85 @@
+"""The palette: every command by name, with why it cannot be given now."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from watchbill.console.app.screens.dialog import Box, Dialog
+from watchbill.console.app.wording import admits
+from watchbill.widgets.field import Field
+from watchbill.widgets.ink import BOLD, DIM, WARN, Part, span
+from watchbill.widgets.menus import KeyBar
+from watchbill.widgets.notes import Notes
+from watchbill.widgets.prose import Paragraph
+from watchbill.widgets.table import Column, Table
+
+COLUMNS = (Column("COMMAND", 15), Column("WHAT IT DOES", 20, grows=True))
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    effect: str
+    act: Callable[[], object]
+    cli: str = ""
+    why_not: str | None = None
+
+
+class PaletteScreen(Dialog):
+    DEFAULT_CSS = """
+    PaletteScreen Table { height: 12; }
+    PaletteScreen Notes { min-height: 4; }
+    """
+    BINDINGS = [
+        Binding("enter", "choose", "choose", priority=True),
+        Binding("up,shift+tab", "move(-1)", "up"),
+        Binding("down,tab", "move(1)", "down"),
+    ]
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        super().__init__()
+        self.entries = entries
+        self.field, self.table, self.detail = Field(":"), Table[Entry](), Notes(most_rows=2)
+        self.table.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        yield Box(self.field, self.table, self.detail)
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        self.focus_on(self.field.input)
+
+    def present(self) -> None:
+        typed = self.field.input.value.strip()
+        found = [entry for entry in self.entries if admits(typed, entry.name)]
+        found.sort(key=lambda entry: not entry.name.startswith(typed))
+        self.table.show(COLUMNS, found, _cells, "No command has that name.")
+        if entry := self.table.selected:
+            last = Paragraph(f"Not now: {entry.why_not}", WARN) if entry.why_not else Paragraph(entry.cli, DIM)
+            self.detail.show([Paragraph(""), Paragraph(entry.effect), last])
+        else:
+            self.detail.show([])
+        self.present_keys()
+
+    def action_move(self, down: int) -> None:
+        self.table.action_move(0, down)
+
+    def action_choose(self) -> None:
+        self.present()
+        if (entry := self.table.selected) and not entry.why_not:
+            self.dismiss()
+            entry.act()
+
+    def on_chooser_opened(self) -> None:
+        self.action_choose()
+
+    def on_input_changed(self) -> None:
+        self.table.action_start()
+
+
+def _cells(entry: Entry) -> list[Part]:
+    if entry.why_not:
+        return [span(entry.name, DIM), span(f"(not now) {entry.effect}", DIM)]
+    return [span(entry.name, BOLD), entry.effect]

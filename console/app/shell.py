@@ -1,0 +1,59 @@
+"""How the console's apps sit in a terminal."""
+
+import asyncio
+from contextlib import suppress
+from typing import TypeVar
+
+from textual import events
+from textual.app import App
+from textual.binding import Binding
+
+Result = TypeVar("Result")
+
+SETTLE_SEC = 2
+
+
+class Shell(App[Result], inherit_bindings=False):
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+    BINDINGS = [
+        Binding("ctrl+c", "quit", "detach", show=False, priority=True),
+        Binding("ctrl+l", "repaint", "draw the screen again", show=False, priority=True),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"
+        self.animation_level = "none"
+
+    async def on_event(self, event: events.Event) -> None:
+        """Finish with each key before taking the next.
+
+        A slow link delivers keys in bursts. Textual would hand them all to the widget that had the focus at first,
+        so the text after a `/` or a `:` would be lost.
+        """
+        if isinstance(event, events.AppBlur):
+            return  # It would take the focus away whenever the operator looks at another window.
+        if not isinstance(event, events.Key) or event.is_forwarded:
+            return await super().on_event(event)
+        if bound := self.screen.active_bindings.get(event.key):
+            await self.run_action(bound.binding.action, bound.node)
+        else:
+            await super().on_event(event)
+        # A screen that closes meanwhile never reports back.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SETTLE_SEC):
+                await self._settle()
+
+    async def _settle(self) -> None:
+        """Wait while what the key set off bubbles up to the screen, and while a screen that it opened mounts."""
+        screen = None
+        while screen is not self.screen:
+            screen = self.screen
+            for node in (screen.focused or screen).ancestors_with_self[:-1]:
+                drained = asyncio.Event()
+                if screen is self.screen and node.call_later(drained.set):
+                    await drained.wait()
+
+    def action_repaint(self) -> None:
+        self.screen.refresh()

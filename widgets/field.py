@@ -1,0 +1,27 @@
+"""One line of typing behind a label."""
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.content import Content
+from textual.widgets import Input, Static
+
+
+class Field(Horizontal):
+    DEFAULT_CSS = """
+    Field { height: 1; padding: 0 1; }
+    Field > Static { width: auto; margin-right: 1; text-style: dim; }
+    Field:focus-within > Static { color: ansi_cyan; text-style: bold; }
+    Field > Input { width: 1fr; }
+    Field > Input > .input--cursor { color: ansi_default; background: ansi_default; text-style: reverse; }
+    """
+
+    def __init__(self, label: str, longest: int = 200) -> None:
+        super().__init__()
+        self._label = Static(Content(label))
+        self.input = Input(compact=True, max_length=longest, select_on_focus=False)
+        # A blinking cursor would write to the terminal for as long as the field is open.
+        self.input.cursor_blink = False
+
+    def compose(self) -> ComposeResult:
+        yield self._label
+        yield self.input

@@ -1,0 +1,92 @@
+"""A pager for logs: it follows the end, searches, and can leave long lines unwrapped."""
+
+import asyncio
+
+from textual.binding import Binding
+
+from watchbill.widgets.ink import ACCENT, DIM, WARN, Part, span
+from watchbill.widgets.pager import Pager
+from watchbill.widgets.viewport import Place
+
+
+class LogPager(Pager):
+    BINDINGS = [
+        Binding("f", "follow", "follow", tooltip="follow the end, or stop following"),
+        Binding("w", "wrap", "wrap", tooltip="wrap long lines, or cut them"),
+        Binding("n", "match(False)", "next", tooltip="go to the next match"),
+        Binding("N", "match(True)", "previous", tooltip="go to the previous match"),
+        Binding("left,h", "slide(-20)", "scroll left", show=False),
+        Binding("right,l", "slide(20)", "scroll right", show=False),
+    ]
+
+    follows_at_first = True
+    _match: Place | None = None
+    _search_state = ""
+
+    def start_over(self) -> None:
+        super().start_over()
+        self.following = self.follows_at_first
+        self._forget_search()
+
+    def search(self, text: str) -> None:
+        """From the end backwards while following, since the latest match is then the one wanted."""
+        self.sought = text
+        self._forget_search()
+        self.refresh_bindings()
+        if text:
+            self.action_match(self.following)
+        self.redraw()
+
+    def notes(self) -> list[Part]:
+        searching: list[Part] = [span(f"/{self.sought}{self._search_state}", WARN)] if self.sought else []
+        cut: list[Part] = [] if self.wraps else [span("no wrap", DIM)]
+        return [*searching, *cut, *([span("following", ACCENT)] if self.following else super().notes())]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return {"match": bool(self.sought), "slide": not self.wraps}.get(action, True)
+
+    def action_follow(self) -> None:
+        self.following = not self.following
+        self.redraw()
+
+    def action_finish(self) -> None:
+        self.following = True
+        self.redraw()
+
+    def action_wrap(self) -> None:
+        self.wraps, self.shift = not self.wraps, 0
+        self.redraw()
+
+    def action_slide(self, cells: int) -> None:
+        self.shift = max(self.shift + cells, 0)
+        self.redraw()
+
+    def action_match(self, backwards: bool) -> None:
+        self.run_worker(self._seek(backwards), group="search", exclusive=True)
+
+    async def _seek(self, backwards: bool) -> None:
+        if not self._in_sight:
+            return
+        edge = self._in_sight[-1 if backwards else 0]
+        beyond = Place(edge.passage, edge.row + (1 if backwards else -1))
+        self._report(": searching")
+        if self._match and self._match in self._in_sight:
+            beyond = self._match
+        for place in self.view.matches(self.sought, beyond, backwards):
+            if place is not None:
+                self._match, self.following = place, False
+                self.view.top = place
+                self.view.scroll(-2)
+                self._report("")
+                return
+            # Keys are served between blocks, however large the file.
+            await asyncio.sleep(0)
+        self._report(f": no {'more' if self._match else 'match'} {'above' if backwards else 'below'}")
+
+    def _report(self, state: str) -> None:
+        self._search_state = state
+        self.redraw()
+
+    def _forget_search(self) -> None:
+        self.workers.cancel_group(self, "search")
+        self._match, self._search_state = None, ""

@@ -1,0 +1,85 @@
+"""One-line menus: numbered tabs, and the keys that work now. A click does what the key does."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from textual import events
+from textual.message import Message
+from textual.strip import Strip
+
+from watchbill.widgets.canvas import Readout, Value
+from watchbill.widgets.ink import CURSOR, DIM, FOCUS, WARN, Tone, row, span, spread
+
+
+class Menu(Readout[Value]):
+    DEFAULT_CSS = "Menu { height: 1; }"
+
+    class Clicked(Message):
+        def __init__(self, key: str) -> None:
+            super().__init__()
+            self.key = key
+
+    _targets: Sequence[tuple[range, str]] = ()
+
+    def lay_out(self, entries: Sequence[tuple[str, Strip]]) -> Strip:
+        """The entries side by side, each known by its key."""
+        line = row()
+        self._targets = targets = []
+        for key, entry in entries:
+            targets.append((range(line.cell_length, line.cell_length + entry.cell_length), key))
+            line = row(line, entry)
+        return line
+
+    def on_click(self, event: events.Click) -> None:
+        for cells, key in self._targets:
+            if event.x in cells:
+                self.post_message(self.Clicked(key))
+
+
+class Tab(NamedTuple):
+    title: str
+    tone: Tone = None
+
+
+class TabChoice(NamedTuple):
+    tabs: Sequence[Tab]
+    current: int
+    right: bool = False
+
+
+class TabBar(Menu[TabChoice]):
+    def draw_value(self, value: TabChoice, width: int, height: int) -> list[Strip]:
+        entries = []
+        for number, (title, tone) in enumerate(value.tabs, start=1):
+            if number == value.current + 1:
+                entry = row(span(f"[{number} {title}]", FOCUS + CURSOR))
+            else:
+                entry = row(span(f" {number} ", DIM), span(title, tone), " ")
+            entries.append((str(number), entry))
+        indent = width - sum(entry.cell_length for _, entry in entries) - 1 if value.right else 0
+        return [self.lay_out([("", row(" " * indent)), *entries])]
+
+
+class Hint(NamedTuple):
+    key: str
+    display: str
+    meaning: str
+    kept: bool = False
+    """Whether it stays when there is no room for all."""
+
+
+class KeyHints(NamedTuple):
+    hints: Sequence[Hint]
+    filter: str = ""
+
+
+class KeyBar(Menu[KeyHints]):
+    def draw_value(self, value: KeyHints, width: int, height: int) -> list[Strip]:
+        note = span(f"/{value.filter[:20]} " if value.filter else "", WARN)
+        entries = {hint: row(" ", span(hint.display, FOCUS), f" {hint.meaning} ") for hint in value.hints}
+        spare = [hint for hint in entries if not hint.kept]
+        while spare and sum(each.cell_length for each in entries.values()) > width - note.cell_length - bool(
+            value.filter
+        ):
+            del entries[spare.pop()]
+        return [spread(self.lay_out([(hint.key, entry) for hint, entry in entries.items()]), note, width)]

@@ -1,0 +1,112 @@
+"""Text that scrolls."""
+
+from textual import events
+from textual.binding import Binding
+from textual.reactive import var
+from textual.strip import Strip
+
+from watchbill.widgets.canvas import Canvas
+from watchbill.widgets.ink import ACCENT, BOLD, DIM, FOCUS, WARN, Part, glyphs, joined, row, rule, span
+from watchbill.widgets.passages import Sheet, Source
+from watchbill.widgets.prose import Paragraph, wrapped
+from watchbill.widgets.viewport import Place, Viewport, pattern_for
+
+
+class Pager(Canvas, can_focus=True):
+    """It always wraps, so nothing in it can lie out of sight to the right."""
+
+    DEFAULT_CSS = "Pager { height: 1fr; width: 1fr; }"
+    BINDINGS = [
+        Binding("up,k", "roll(-1)", "scroll up", show=False),
+        Binding("down,j", "roll(1)", "scroll down", show=False),
+        Binding("pageup,b", "turn(-1)", "page up", show=False),
+        Binding("pagedown,space", "turn(1)", "page down", show=False),
+        Binding("home,g", "start", "go to the start", show=False),
+        Binding("end,G", "finish", "go to the end", show=False),
+    ]
+
+    end_seen = var(False)
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id)
+        self.view = Viewport(Sheet([]))
+        self.heading = ""
+        self.gutter_line = False
+        """Whether a line parts it from a pager on its left."""
+        self.wraps = True
+        self.shift = 0
+        self.following = False
+        self.sought = ""
+        self._in_sight: list[Place] = []
+        self._more_below = False
+        self._shows: tuple[str, object] | None = None
+
+    def show(self, heading: str, source: Source, subject: object = None) -> None:
+        """The place is kept for as long as the heading and the subject stay the same."""
+        view, size = self.view, source.size()
+        is_new = (heading, subject) != self._shows
+        if not is_new and source == view.source and size == view.size:
+            return
+        if is_new or source != view.source or size < view.size:
+            self.view = Viewport(source)
+        self.view.size = size
+        if is_new:
+            self.heading, self._shows = heading, (heading, subject)
+            self.start_over()
+        elif view.top.passage < size:
+            self.view.top = view.top
+        self.redraw()
+
+    def start_over(self) -> None:
+        self.shift, self.end_seen = 0, False
+
+    def draw(self, width: int, height: int) -> list[Strip]:
+        margin = row(glyphs("│ ") if self.gutter_line else " ")
+        room = max(width - margin.cell_length - 1, 2)
+        self.view.width = room if self.wraps else None
+        window = self.view.window(max(height - 1, 0), self.following)
+        self._in_sight = [place for place, _ in window]
+        after = self._in_sight and Place(self._in_sight[-1].passage, self._in_sight[-1].row + 1)
+        self._more_below = bool(after and next(self.view.onward(after), None))
+        self.end_seen |= height > 1 and not self._more_below
+        sought = pattern_for(self.sought) if self.sought else None
+        rows = [fold.strip(sought).crop(self.shift) for _, fold in window]
+        rows = rows or wrapped([Paragraph(self.view.source.when_empty, DIM)], room)
+        rows += [row()] * (height - 1 - len(rows))
+        heading = span(self.heading, FOCUS if self.has_focus else BOLD)
+        top = rule(heading, joined(self.notes()), width, ACCENT if self.has_focus else DIM)
+        return [top, *(row(margin, each) for each in rows)]
+
+    def notes(self) -> list[Part]:
+        if not self._in_sight or not (self._more_below or self.view.top != (0, 0)):
+            return []
+        first, last = self._in_sight[0], self._in_sight[-1]
+        if (count := self.view.row_count()) is not None:
+            return [span(f"lines {first.row + 1}-{last.row + 1} of {count}", WARN if self._more_below else DIM)]
+        return [span(f"{100 * last.passage // self.view.size}%" if self._more_below else "end", DIM)]
+
+    def action_roll(self, rows: int) -> None:
+        if rows < 0 and self.view.top != (0, 0):
+            self.following = False
+        self.view.scroll(rows)
+        self.redraw()
+
+    def action_turn(self, pages: int) -> None:
+        self.action_roll(pages * max(self.size.height - 2, 1))
+
+    def action_start(self) -> None:
+        self.view.top, self.following = Place(0, 0), False
+        self.redraw()
+
+    def action_finish(self) -> None:
+        self.view.top = Place(self.view.size, 0)
+        self.redraw()
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self.action_roll(-3)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self.action_roll(3)
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self.redraw()

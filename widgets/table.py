@@ -1,0 +1,64 @@
+"""A table that asks for the cells of a row only when the row is in sight."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from textual.strip import Strip
+
+from watchbill.widgets.chooser import Chooser, Item
+from watchbill.widgets.ink import BOLD, CURSOR, DIM, Part, fit, joined, row, shares, span, spread, tinted
+from watchbill.widgets.prose import Paragraph, wrapped
+
+
+class Column(NamedTuple):
+    title: str
+    width: int
+    grows: bool = False
+    needs: int = 0
+    """The width of table below which the column is left out."""
+    right: bool = False
+
+
+class Table(Chooser[Item]):
+    columns: Sequence[Column] = ()
+    _cells: Callable[[Item], Sequence[Part]]
+
+    def show(
+        self, columns: Sequence[Column], items: Sequence[Item], cells: Callable[[Item], Sequence[Part]], when_empty: str
+    ) -> None:
+        self.columns, self._cells = columns, cells
+        self.offer(items, when_empty)
+
+    def draw(self, width: int, height: int) -> list[Strip]:
+        if not self.items:
+            return [row(), *wrapped([Paragraph(self.when_empty, DIM, (span("  "),))], width)]
+        widths = column_widths(self.columns, width)
+        in_sight = self.rows_in_sight(height - 1)
+        place = f"{self.index + 1}/{len(self.items)}" if len(in_sight) < len(self.items) else ""
+        titles = tinted(aligned(self.columns, widths, [column.title for column in self.columns]), BOLD)
+        rows = [spread(row("  ", span(titles.text.rstrip(), BOLD)), span(place, DIM), width)]
+        for index in in_sight:
+            cells = aligned(self.columns, widths, self._cells(self.items[index]))
+            rows.append(tinted(fit(row("> ", cells), width), CURSOR) if index == self.index else row("  ", cells))
+        return rows
+
+    def index_at(self, x: int, y: int) -> int | None:
+        return self.top + y - 1 if y else None
+
+
+def column_widths(columns: Sequence[Column], width: int) -> list[int]:
+    """Zero for a column that is left out."""
+    widths = [column.width if width >= column.needs else 0 for column in columns]
+    growing = [index for index, column in enumerate(columns) if column.grows and widths[index]]
+    spare = width - sum(each + 2 for each in widths if each)
+    for index, extra in zip(growing, shares(max(spare, 0), len(growing)), strict=True):
+        widths[index] += extra
+    return widths
+
+
+def aligned(columns: Sequence[Column], widths: Sequence[int], cells: Sequence[Part]) -> Strip:
+    def placed(column: Column, width: int, cell: Part) -> Strip:
+        cell = row(cell)
+        return fit(row(" " * (width - cell.cell_length), cell) if column.right else cell, width)
+
+    return joined(placed(*each) for each in zip(columns, widths, cells, strict=True) if each[1])

@@ -1,0 +1,64 @@
+"""The wall: a live panel for each run in flight, as large as the room allows."""
+
+from collections.abc import Callable, Sequence
+
+from textual.geometry import Region
+from textual.strip import Strip
+
+from watchbill.widgets.chooser import Chooser, Item
+from watchbill.widgets.ink import DIM, beside, row, shares, span, spread
+from watchbill.widgets.panel import Panel
+from watchbill.widgets.prose import Paragraph, wrapped
+
+LEAST_WIDTH = 40
+LEAST_HEIGHT = 4
+ROOMY_HEIGHT = 9
+
+
+class Wall(Chooser[Item]):
+    _panel: Callable[[Item], Panel]
+    _places: Sequence[tuple[Region, int]] = ()
+
+    def show(self, items: Sequence[Item], panel: Callable[[Item], Panel], when_empty: str) -> None:
+        self._panel = panel
+        self.offer(reseated(self.items, items), when_empty)
+
+    def draw(self, width: int, height: int) -> list[Strip]:
+        count = len(self.items)
+        if not count:
+            return [row(), *wrapped([Paragraph(self.when_empty, DIM, (span("  "),))], width)]
+        self.across = _columns(count, width, height)
+        scrolls = -(-count // self.across) * LEAST_HEIGHT > height
+        in_sight = self.rows_in_sight((height - scrolls) // LEAST_HEIGHT)
+        rows: list[Strip] = []
+        self._places = places = []
+        for line, tall in zip(in_sight, shares(height - scrolls, len(in_sight)), strict=True):
+            blocks, left = [], 0
+            indexes = range(line * self.across, min((line + 1) * self.across, count))
+            for index, wide in zip(indexes, shares(width, self.across), strict=False):
+                blocks.append(self._panel(self.items[index]).draw(wide, tall, selected=index == self.index))
+                places.append((Region(left, len(rows), wide, tall), index))
+                left += wide
+            rows += beside(blocks)
+        if scrolls:
+            extent = f"panels {places[0][1] + 1}-{places[-1][1] + 1} of {count}; the arrow keys scroll "
+            rows.append(spread("", span(extent, DIM), width))
+        return rows
+
+    def index_at(self, x: int, y: int) -> int | None:
+        return next((index for region, index in self._places if region.contains(x, y)), None)
+
+
+def reseated(seated: Sequence[Item], present: Sequence[Item]) -> list[Item]:
+    """A newcomer takes the place of one that has left, so the other panels stay where they are."""
+    staying, known = set(present), set(seated)
+    newcomers = (item for item in present if item not in known)
+    seats = [item if item in staying else next(newcomers, None) for item in seated]
+    return [*(item for item in seats if item is not None), *newcomers]
+
+
+def _columns(count: int, width: int, height: int) -> int:
+    """The fewest that leave each panel a roomy log: a wide line says more than a narrow one."""
+    most = max(min(width // LEAST_WIDTH, count), 1)
+    least = min(max(width // (2 * LEAST_WIDTH), 1), most)
+    return next((each for each in range(least, most) if -(-count // each) * ROOMY_HEIGHT <= height), most)
