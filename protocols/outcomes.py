@@ -46,13 +46,14 @@ class Outcome(Ending):
 def judge(end: Ending, grade: Grade | None = None, checks: Sequence[Check] = (), gated: bool = False) -> Outcome:
     if not end.scored:
         return Outcome(termination=end.termination, cause=end.cause, detail=end.detail)
-    grade = grade or Grade(problem="the work was not graded")
+    collected = grade is not None
+    grade = grade or Grade(problem="the work was lost before it was graded")
     declared = end.termination == "completed"
     accepted = None if grade.reward is None else grade.reward >= PASS_MARK
     if grade.timed_out and gated:
         # The gate showed that this verifier ends in time on sound work.
         accepted = False
-    constraints_ok = all_held(checks)
+    constraints_ok = all_held(checks) if collected else None
     if not declared:
         success: bool | None = False
     else:
@@ -69,7 +70,7 @@ def judge(end: Ending, grade: Grade | None = None, checks: Sequence[Check] = (),
         constraints_ok=constraints_ok,
         constraints=list(checks),
         success=success,
-        grading="copy",
+        grading="copy" if collected else None,
     )
 
 

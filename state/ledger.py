@@ -60,6 +60,11 @@ class Ledger:
         return not (self.unsettled or self.ungated or self.in_flight)
 
     @property
+    def halted(self) -> bool:
+        """Whether new attempts are kept from starting."""
+        return bool(self.paused or self.stopping or self.hold)
+
+    @property
     def blinded(self) -> bool:
         return self.protocol.blind and not self.complete
 

@@ -93,7 +93,7 @@ def _vet(command: Control, ledger: Ledger) -> None:
             if ledger.paused or ledger.stopping:
                 raise Refusal(f"The campaign is already {'paused' if ledger.paused else 'stopped or stopping'}.")
         case commands.Resume():
-            if not (ledger.paused or ledger.stopping or ledger.hold):
+            if not ledger.halted:
                 raise Refusal("The campaign is already running.", "Watch it with `watchbill attach DIR`.")
         case commands.Stop():
             interruptible = any(attempt.ordered_end is None for attempt in ledger.in_flight.values())

@@ -1,0 +1,124 @@
+"""What the runner owes next: pure functions from the ledger and the time to the records that it should write."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from watchbill.protocols import events
+from watchbill.protocols.approvals import Permit, patience_sec, permit
+from watchbill.protocols.gate import gate_verdict
+from watchbill.runner.attempt.orders import Delivery, Order
+from watchbill.state import records
+from watchbill.state.entries import Attempt, Request, Run, request_id
+from watchbill.state.ledger import Ledger
+from watchbill.state.rulings import receipt_for
+
+FAULT_STREAK = 3
+"""Infrastructure failures in a row, over more than one run, that pause a campaign."""
+
+
+def record_for(event: events.Happening, attempt: Attempt, ledger: Ledger, now: datetime) -> records.Record | None:
+    """What an attempt's event adds to the journal. A new runner reads events again, and adds nothing twice."""
+    if not isinstance(event, events.RequestRaised | events.RequestMoved):
+        return None
+    request = ledger.requests.get(request_id(attempt.id, event.number))
+    if isinstance(event, events.RequestRaised):
+        if request:
+            return None
+        granted = permit(attempt.version.protocol, attempt.ask(event.kind, event.offered), now)
+        return records.RequestOpened(
+            at=now,
+            attempt=attempt.id,
+            **event.model_dump(exclude={"type"}),
+            answerable=granted.by is not None,
+            expires_at=_expiry(attempt, granted, now),
+        )
+    if request is None:
+        return None
+    if event.to == "withdrawn":
+        closed = records.RequestClosed(at=now, request=request.id, cause="withdrawn", detail="the agent withdrew it")
+        return closed if request.is_open else None
+    is_next = request.receipt and request.progress == (None if event.to == "delivered" else "delivered")
+    return records.RequestAdvanced(at=now, request=request.id, to=event.to) if is_next else None
+
+
+def due_for(request: Request, now: datetime) -> records.Record | None:
+    """A script's decision, an expiry, or the end of waiting for a request that nobody may answer."""
+    if not request.is_open:
+        return None
+    granted = request.permit(now)
+    if granted.by in ("script", "expiry"):
+        return receipt_for(request, granted.allowed[0], granted.by, now)
+    if granted.by is not None:
+        return None
+    if request.answerable and granted.left == 0:
+        return renewal(request, now)
+    if request.expires_at is None or now < request.expires_at:
+        return None
+    if request.answerable:
+        detail = f"nobody decided the {request.opened.kind} before it expired"
+        return records.RequestClosed(at=now, request=request.id, cause="expired", detail=detail)
+    return records.RequestClosed(
+        at=now,
+        request=request.id,
+        cause="no_rule" if granted.rule is None else "past_max" if granted.left == 0 else "not_offered",
+        detail=granted.why_not or "",
+    )
+
+
+def renewal(request: Request, now: datetime) -> records.RequestRenewed:
+    attempt = request.attempt
+    granted = permit(attempt.version.protocol, attempt.ask(request.opened.kind, request.opened.offered), now)
+    return records.RequestRenewed(
+        at=now, request=request.id, answerable=granted.by is not None, expires_at=_expiry(attempt, granted, now)
+    )
+
+
+def gate_verdicts(ledger: Ledger, now: datetime) -> Iterator[records.TaskGated]:
+    for task, runs in ledger.ungated.items():
+        if not runs:
+            reason = "it has no solution/solve.sh"
+            yield records.TaskGated(at=now, task=task, status="no_reference", grading=None, reason=reason)
+        elif runs[0].attempts and all(run.settled for run in runs):
+            status, why = gate_verdict(*(run.outcome for run in runs if run.outcome))
+            yield records.TaskGated(at=now, task=task, status=status, grading="copy", reason=why)
+
+
+def hold_change(ledger: Ledger, trouble: records.Held | None, now: datetime) -> records.Record | None:
+    """Trouble with the disk or the engine lifts by itself. A streak of failures waits for the operator."""
+    if ledger.hold:
+        cleared = ledger.hold.cause != "failures" and (trouble is None or trouble.cause != ledger.hold.cause)
+        return records.Released(at=now) if cleared else None
+    if ledger.stopping or next(ledger.queued(), None) is None:
+        return None
+    streak = ledger.fault_streak
+    if trouble is None and len(streak) >= FAULT_STREAK and len({each.run for each in streak}) > 1:
+        last = streak[-1].outcome.detail if streak[-1].outcome else ""
+        reason = f"{len(streak)} infrastructure failures in a row; the last: {last}. Mend the cause, then `resume`"
+        return records.Held(at=now, cause="failures", reason=reason)
+    return trouble
+
+
+def next_start(ledger: Ledger) -> Run | None:
+    if ledger.halted or len(ledger.in_flight) >= ledger.settings.concurrency:
+        return None
+    return next(ledger.queued(), None)
+
+
+def is_over(ledger: Ledger) -> bool:
+    return ledger.complete or (ledger.stopping and not ledger.in_flight)
+
+
+def orders_for(attempt: Attempt) -> list[Order]:
+    """Only what the journal already holds is ever sent."""
+    if attempt.ordered_end:
+        return [Order(end=attempt.ordered_end)]
+    return [
+        Order(deliver=Delivery(number=each.opened.number, decision=each.receipt.decision, reply=each.receipt.reply))
+        for each in attempt.requests
+        if each.receipt and each.progress is None
+    ]
+
+
+def _expiry(attempt: Attempt, granted: Permit, now: datetime) -> datetime | None:
+    seconds = patience_sec(attempt.version.protocol, granted)
+    return None if seconds is None else now + timedelta(seconds=seconds)

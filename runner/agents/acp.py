@@ -1,0 +1,183 @@
+"""Driving any Agent Client Protocol agent: https://agentclientprotocol.com
+
+It uses the library's JSON-RPC connection with raw messages, since the typed client drops fields that
+mark a plan's approval, and lets an agent's `_meta` overwrite real arguments.
+"""
+
+import asyncio
+from typing import Any
+
+from acp import AGENT_METHODS, CLIENT_METHODS, PROTOCOL_VERSION, RequestError
+from acp.connection import Connection
+
+from watchbill import __version__
+from watchbill.protocols import events
+from watchbill.protocols.outcomes import Ending, ending
+from watchbill.protocols.text import one_line
+from watchbill.runner.agents import acp_shapes as shapes
+from watchbill.runner.agents.acp_shapes import PLAN_MODE, Json, ModeSwitch, table, tables, text
+from watchbill.runner.agents.acp_transcript import Transcript
+from watchbill.runner.agents.acp_wire import MessageTooLarge, Wire
+from watchbill.runner.agents.stage import Stage
+from watchbill.runner.attempt.orders import Delivery
+from watchbill.runner.sandboxes.interface import Process
+from watchbill.state.evidence import RequestBody
+from watchbill.state.texts import MAX_TEXT_BYTES
+
+_INTRODUCTION = {
+    "protocolVersion": PROTOCOL_VERSION,
+    "clientCapabilities": {"elicitation": {"form": {}}},
+    "clientInfo": {"name": "watchbill", "version": __version__},
+}
+_OTHER_STOPS = {
+    "max_tokens": ending("limit", "max_tokens", "the agent reached its model's output limit"),
+    "max_turn_requests": ending("limit", "max_turn_requests", "the agent reached its own limit on model calls"),
+    "refusal": ending("no_progress", "refusal", "the agent refused to go on"),
+    "cancelled": ending("no_progress", "turn_cancelled", "the agent cancelled its own turn"),
+}
+
+
+class AcpSession:
+    def __init__(self, stage: Stage, process: Process) -> None:
+        self._stage, self._process = stage, process
+        self._transcript = Transcript(stage.recorder)
+        self._wire = Wire(stage, process, self._updated)
+        self._id: str | None = None
+        self._plan_switch: ModeSwitch | None = None
+        self._planning = False
+        self._rejected_at_call: int | None = None
+        """How many tool calls had been made at a rejection that nothing has followed yet."""
+        self._owed_replies: list[str] = []
+        self._unconfirmed: dict[str, Delivery] = {}
+        self._failure: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> Ending:
+        async with Connection(self._handle, self._wire) as self._connection:
+            conversation = asyncio.create_task(self._converse())
+            try:
+                await asyncio.wait((conversation, self._failure), return_when=asyncio.FIRST_COMPLETED)
+                return (self._failure if self._failure.done() else conversation).result()
+            except MessageTooLarge as error:
+                return ending("limit", "message_size", str(error))
+            except RequestError as error:
+                return ending("agent_error", "protocol_error", one_line(f"the agent failed: {text(str(error))}", 500))
+            finally:
+                conversation.cancel()
+                self._transcript.flush()
+
+    async def _converse(self) -> Ending:
+        try:
+            step = await self._open_session() or self._stage.instruction
+            while isinstance(step, str):
+                self._transcript.prompted(step)
+                answer = await self._call("session_prompt", prompt=[{"type": "text", "text": step}])
+                self._transcript.flush()
+                step = await self._after_turn(text(answer.get("stopReason")))
+        except ConnectionError:
+            if self._wire.failure:
+                raise self._wire.failure from None
+            early = ending("agent_error", "exit", "the agent exited in the middle of its turn")
+            return await self._stage.ending_of(self._process, clean_exit=early)
+        return step
+
+    async def _open_session(self) -> Ending | None:
+        agent = table((await self._call("initialize", **_INTRODUCTION)).get("agentInfo"))
+        session = await self._call("session_new", cwd=self._stage.sandbox.workdir, mcpServers=[])
+        self._id = text(session.get("sessionId"))
+        name = one_line(f"{text(agent.get('name'))} {text(agent.get('version'))}") or None
+        self._stage.recorder.update(session=one_line(self._id))
+        self._stage.recorder.record(events.SessionOpened(session=one_line(self._id), agent=name))
+        self._plan_switch, self._planning = shapes.find_switch(session, PLAN_MODE), shapes.starts_in_plan(session)
+        if mode := self._stage.arm.mode:
+            # Some agents report success for a mode that they do not have.
+            if (switch := shapes.find_switch(session, mode)) is None:
+                return ending("agent_error", "mode_not_offered", f"the agent offers no mode `{mode}`")
+            await self._switch(switch, mode)
+        return None
+
+    async def _after_turn(self, stop_reason: str) -> str | Ending:
+        """The next prompt, or the ending."""
+        if stop_reason in ("end_turn", "cancelled"):
+            if self._owed_replies:
+                reply = "\n\n".join(self._owed_replies)
+                self._owed_replies, self._rejected_at_call = [], None
+                return reply
+            if self._rejected_at_call == self._transcript.tool_calls:
+                return ending("no_progress", "rejected", "the agent stopped after a rejection")
+        if stop_reason != "end_turn":
+            unknown = ending("agent_error", "protocol_error", one_line(f"unknown stop reason `{stop_reason}`"))
+            return _OTHER_STOPS.get(stop_reason, unknown)
+        if not self._planning:
+            return ending("completed")
+        if not self._transcript.said:
+            return ending("no_progress", "empty_plan", "the agent ended its planning with no plan")
+        delivery = await self._ask(shapes.turn_request(self._transcript.said, self._plan_switch))
+        if delivery.decision == "reject":
+            return await self._after_turn(stop_reason)
+        if self._plan_switch and self._plan_switch.working_mode:
+            await self._switch(self._plan_switch, self._plan_switch.working_mode)
+            self._stage.desk.applied(delivery)
+        return shapes.GO_AHEAD
+
+    async def _ask(self, body: RequestBody) -> Delivery:
+        self._transcript.flush()
+        if len(body.text) > MAX_TEXT_BYTES:
+            raise MessageTooLarge(f"the agent's {body.kind} is longer than {MAX_TEXT_BYTES:,} characters")
+        delivery = await self._stage.desk.ask(body)
+        rejected = delivery.decision == "reject"
+        self._rejected_at_call = self._transcript.tool_calls if rejected else None
+        if rejected and delivery.reply:
+            # An answer is only an option's id, so the rule's reply has to be the next prompt.
+            self._owed_replies += [] if delivery.reply in self._owed_replies else [delivery.reply]
+        elif body.kind == "plan" and not rejected:
+            self._planning = False
+            if self._owed_replies:
+                self._owed_replies = []
+                self._stage.recorder.note("a rejection's reply was not sent: the agent planned again in the same turn")
+        return delivery
+
+    async def _handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
+        if is_notification:
+            return None
+        try:
+            if method == CLIENT_METHODS["session_request_permission"]:
+                return await self._permission(table(params))
+            if method == CLIENT_METHODS["elicitation_create"]:
+                delivery = await self._ask(shapes.question_request(table(params)))
+                return shapes.question_answer(table(params), delivery.decision, delivery.reply)
+        except Exception as error:  # noqa: BLE001 - raised again by `run`.
+            # Some agents take an error for consent, so the request gets no answer at all.
+            if not self._failure.done():
+                self._failure.set_exception(error)
+            await asyncio.Event().wait()
+        raise RequestError.method_not_found(text(method))
+
+    async def _permission(self, params: Json) -> Json:
+        call, options = self._transcript.merged(table(params.get("toolCall"))), tables(params.get("options"))
+        body = shapes.permission_request(call, options, self._transcript.written, self._transcript.said)
+        delivery = await self._ask(body)
+        self._unconfirmed[text(call.get("toolCallId"))] = delivery
+        return shapes.permission_answer(options, delivery.decision)
+
+    def _updated(self, params: object) -> None:
+        session, update = text(table(params).get("sessionId")), table(table(params).get("update"))
+        child = one_line(session) if self._id is not None and session != self._id else None
+        self._transcript.take(update, child)
+        call = text(update.get("toolCallId"))
+        if delivery := self._unconfirmed.get(call):
+            shown_by = ("in_progress", "completed") if delivery.decision == "approve" else ("failed",)
+            if update.get("status") in shown_by:
+                self._stage.desk.applied(self._unconfirmed.pop(call))
+        if child is None and update.get("sessionUpdate") == "current_mode_update":
+            self._planning = update.get("currentModeId", update.get("modeId")) == PLAN_MODE
+
+    async def _switch(self, switch: ModeSwitch, mode: str) -> None:
+        if switch.config_id is None:
+            await self._call("session_set_mode", modeId=mode)
+        else:
+            await self._call("session_set_config_option", configId=switch.config_id, value=mode)
+        self._planning = mode == PLAN_MODE
+
+    async def _call(self, method: str, **params: object) -> Json:
+        session = {} if self._id is None else {"sessionId": self._id}
+        return table(await self._connection.send_request(AGENT_METHODS[method], session | params))

@@ -1,0 +1,116 @@
+"""An ACP session's updates, as transcript events and as the facts in status.json."""
+
+import asyncio
+from typing import Any, Literal
+
+from watchbill.protocols import events
+from watchbill.protocols.text import one_line
+from watchbill.runner.agents.acp_shapes import Json, content_text, table, tables, text
+from watchbill.runner.attempt.recorder import Recorder
+from watchbill.state.texts import MAX_TEXT_BYTES
+
+MAX_EVENT_TEXT = 64 * 1024
+"""Longer texts are whole only in wire.jsonl."""
+
+_REMEMBERED = 64
+_PAUSE_SEC = 0.5
+Voice = Literal["agent", "thought"]
+
+
+class Transcript:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._calls: dict[str, dict[str, Any]] = {}
+        self._chunks: list[str] = []
+        self._speaker: tuple[Voice, str | None] = ("agent", None)
+        self._timer: asyncio.TimerHandle | None = None
+        self._said: list[str] = []
+        self._said_size = 0
+        self._outline = ""
+        self._turn = self.tool_calls = 0
+        self.written: dict[str, str] = {}
+        """The last content of recently written files: one agent's plan is nowhere else."""
+
+    @property
+    def said(self) -> str:
+        """The main agent's messages in this turn, or else its list of steps."""
+        return "".join(self._said).strip() or self._outline
+
+    def prompted(self, prompt: str) -> None:
+        self.flush()
+        self._turn += 1
+        self._said, self._said_size, self._outline = [], 0, ""
+        self._recorder.update(turn=self._turn, tool_calls=self.tool_calls)
+        self._recorder.record(events.Prompted(turn=self._turn, text=_clipped(prompt)))
+
+    def take(self, update: Json, child: str | None) -> None:
+        self._recorder.update(child=child)
+        match update.get("sessionUpdate"):
+            case "agent_message_chunk":
+                self._chunk("agent", text(table(update.get("content")).get("text")), child)
+            case "agent_thought_chunk":
+                self._chunk("thought", text(table(update.get("content")).get("text")), child)
+            case "tool_call" | "tool_call_update":
+                self._tool(update, child)
+            case "plan" if child is None:
+                self._outline = "\n".join(f"- {text(each.get('content'))}" for each in tables(update.get("entries")))
+
+    def merged(self, update: Json) -> Json:
+        """A tool call as known so far: a request may hold nothing but its id."""
+        given = {key: value for key, value in update.items() if value is not None}
+        return {**self._calls.get(text(update.get("toolCallId")), {}), **given}
+
+    def flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        message, self._chunks, self._timer = "".join(self._chunks), [], None
+        if message.strip():
+            self._recorder.record(events.Said(voice=self._speaker[0], text=_clipped(message), child=self._speaker[1]))
+
+    def _chunk(self, voice: Voice, chunk: str, child: str | None) -> None:
+        if (voice, child) != self._speaker:
+            self.flush()
+            self._speaker = (voice, child)
+        self._chunks.append(chunk[: MAX_EVENT_TEXT + 1])
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_PAUSE_SEC, self.flush)
+        if self._speaker == ("agent", None) and self._said_size <= MAX_TEXT_BYTES:
+            self._said.append(chunk)
+            self._said_size += len(chunk)
+
+    def _tool(self, update: Json, child: str | None) -> None:
+        self.flush()
+        name = text(update.get("toolCallId"))
+        earlier, call = self._calls.get(name), self.merged(update)
+        _remember(self._calls, name, dict(call))
+        for block in tables(update.get("content")):
+            if block.get("type") == "diff":
+                _remember(self.written, text(block.get("path")), text(block.get("newText")))
+        if earlier is None and update.get("sessionUpdate") == "tool_call":
+            self.tool_calls += 1
+            self._said.append("\n\n" if self._said and self._said[-1] != "\n\n" else "")
+        status, title = one_line(text(call.get("status")) or "pending", 40), one_line(text(call.get("title")) or name)
+        over = status in ("completed", "failed")
+        self._recorder.update(tool=None if over else title, tool_calls=self.tool_calls)
+        if earlier is None or any(earlier.get(key) != call.get(key) for key in ("status", "title")):
+            self._recorder.record(
+                events.ToolUsed(
+                    call=one_line(name),
+                    kind=one_line(text(call.get("kind")) or "other", 40),
+                    title=title,
+                    status=status,
+                    input=_clipped(text(call.get("rawInput"))) or None,
+                    output=_clipped(content_text(call) or text(call.get("rawOutput"))) or None if over else None,
+                    child=child,
+                )
+            )
+
+
+def _remember(recent: dict[str, Any], key: str, value: object) -> None:
+    recent.pop(key, None)
+    recent[key] = value
+    if len(recent) > _REMEMBERED:
+        del recent[next(iter(recent))]
+
+
+def _clipped(long: str) -> str:
+    return long if len(long) <= MAX_EVENT_TEXT else f"{long[:MAX_EVENT_TEXT]}\n... (the rest is in wire.jsonl)"

@@ -1,0 +1,78 @@
+"""An agent's time: its deadline, its silence and its waiting."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from watchbill.protocols.campaign import Limits
+from watchbill.protocols.outcomes import Ending, ending
+from watchbill.state.evidence import Budget
+from watchbill.state.records import utc_now
+
+
+class Clock:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._running = self._connected = False
+        self._waits = 0
+        self._used = self._waited = 0.0
+        self._counted_to = self._heard = time.monotonic()
+        self._changed = asyncio.Event()
+        self.last_activity_at: datetime | None = None
+
+    def run(self, running: bool) -> None:
+        self._turn()
+        self._running, self._heard = running, time.monotonic()
+
+    def connect(self, connected: bool) -> None:
+        self._turn()
+        self._connected = connected
+
+    def wait(self, change: int) -> None:
+        self._turn()
+        self._waits += change
+        self._heard = time.monotonic()
+
+    def heard(self) -> None:
+        self._heard, self.last_activity_at = time.monotonic(), utc_now()
+
+    def budget(self) -> Budget:
+        self._count()
+        return Budget(
+            agent_sec=self._limits.agent_sec,
+            used_sec=round(self._used, 3),
+            waiting_sec=round(self._waited, 3),
+            ticking=self._ticking,
+            idle_sec=self._limits.idle_sec,
+        )
+
+    async def expiry(self) -> Ending:
+        limit, idle = self._limits.agent_sec, self._limits.idle_sec
+        while True:
+            self._count()
+            time_left = limit - self._used if limit and self._ticking else idle
+            silence_left = idle if self._waits else self._heard + idle - time.monotonic()
+            if time_left <= 0:
+                return ending("limit", "time", f"the agent reached its limit of {limit:g} s")
+            if silence_left <= 0:
+                return ending("no_progress", "idle", f"the agent was silent for {idle:g} s")
+            self._changed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(time_left, silence_left)):
+                    await self._changed.wait()
+
+    @property
+    def _ticking(self) -> bool:
+        """With no runner nobody could have decided, so that waiting is never the agent's to pay for."""
+        return self._running and (not self._waits or (self._limits.waiting_counts and self._connected))
+
+    def _turn(self) -> None:
+        self._count()
+        self._changed.set()
+
+    def _count(self) -> None:
+        now = time.monotonic()
+        span, self._counted_to = now - self._counted_to, now
+        self._used += span * self._ticking
+        self._waited += span * bool(self._running and self._waits)

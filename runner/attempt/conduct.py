@@ -1,0 +1,210 @@
+"""One attempt, from sandbox to grade."""
+
+import asyncio
+import os
+import socket
+import traceback
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from watchbill.protocols import events
+from watchbill.protocols.lifecycle import Trigger
+from watchbill.protocols.outcomes import Ending, Outcome, ending, judge
+from watchbill.protocols.rewards import Grade
+from watchbill.protocols.text import one_line
+from watchbill.protocols.variables import expand
+from watchbill.runner.agents.drivers import drive, furnishings
+from watchbill.runner.agents.stage import Stage
+from watchbill.runner.attempt.clock import Clock
+from watchbill.runner.attempt.desk import Desk
+from watchbill.runner.attempt.inspection import Inspection
+from watchbill.runner.attempt.orders import Order, RunnerLink
+from watchbill.runner.attempt.recorder import Recorder
+from watchbill.runner.grading.verifier import Verifier
+from watchbill.runner.sandboxes.interface import TESTS, Provider, Sandbox, SandboxFault, Spec
+from watchbill.runner.sandboxes.providers import patiently, provider_for
+from watchbill.state.evidence import Manifest
+from watchbill.state.layout import AttemptDir, CampaignDir
+from watchbill.state.texts import read_instruction
+
+Result = TypeVar("Result")
+
+
+class _Cancelled(Exception):
+    """The runner ordered an end outside the agent's turn."""
+
+
+class Conduct:
+    def __init__(self, campaign: CampaignDir, folder: AttemptDir, owner: str, private: Sequence[Path]) -> None:
+        self._manifest = manifest = Manifest.model_validate_json(folder.manifest.read_bytes())
+        self._campaign, self._owner, self._private = campaign, owner, private
+        self._task_folder = campaign.input(manifest.task_settings.digest)
+        self._link = RunnerLink()
+        self._clock = Clock(manifest.limits)
+        self._recorder = Recorder(folder, manifest, self._clock, self._link.nudge)
+        self._desk = Desk(self._recorder, self._clock)
+        self._ordered: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+
+    async def run(self, listener: socket.socket) -> None:
+        recorder = self._recorder
+        recorder.move(Trigger.PROCESS_BEGAN)
+        # Until its first event is on disk, a runner takes an attempt for one that never began.
+        await recorder.drained()
+        await self._link.serve(listener, self._obey, self._clock.connect)
+        publishing = asyncio.create_task(recorder.keep_publishing())
+        async with provider_for(self._manifest.sandbox, self._owner) as provider:
+            outcome, budget = await self._outcome(provider), self._clock.budget()
+            spent = {"agent_sec": budget.used_sec, "waiting_sec": budget.waiting_sec}
+            outcome = outcome.model_copy(update={**spent, "truncated": list(recorder.truncations)})
+            recorder.record(events.Finished(outcome=outcome))
+            recorder.move(Trigger.FINISHED)
+            try:
+                await provider.sweep(lambda attempt: attempt == self._manifest.attempt)
+                recorder.record(events.CleanedUp())
+            except SandboxFault as fault:
+                recorder.note(f"clean-up is left to the runner: {fault}")
+        publishing.cancel()
+        await recorder.drained()
+
+    def _obey(self, order: Order) -> None:
+        if order.deliver:
+            self._desk.deliver(order.deliver)
+        if order.end and not self._ordered.done():
+            self._ordered.set_result(order.end)
+
+    async def _outcome(self, provider: Provider) -> Outcome:
+        try:
+            return await self._carry(provider)
+        except _Cancelled:
+            return judge(self._ordered.result())
+        except SandboxFault as fault:
+            return judge(ending("infrastructure", fault.cause, one_line(str(fault), 1000)))
+        except Exception as error:  # noqa: BLE001 - the attempt's boundary: a fault of ours is never a score.
+            traceback.print_exc()
+            return judge(ending("infrastructure", "harness_fault", one_line(repr(error), 1000)))
+        finally:
+            self._clock.run(False)
+
+    async def _carry(self, provider: Provider) -> Outcome:
+        manifest, recorder, spec = self._manifest, self._recorder, self._spec()
+        sandbox = await self._unless_cancelled(self._open(provider, spec))
+        inspection = Inspection(sandbox, manifest, recorder, self._desk.plan_files)
+        self._desk.find_early_writes = inspection.early_writes
+        self._desk.before_first_approval = inspection.check_before_approval
+        recorder.move(Trigger.SANDBOX_READY)
+        end = await self._agent_turn(sandbox)
+        recorder.record(events.AgentEnded(ending=end))
+        recorder.move(Trigger.AGENT_ENDED)
+        if end.termination == "infrastructure":
+            return judge(end)
+        try:
+            await patiently(provider, sandbox.halt)
+            await patiently(provider, inspection.collect)
+            if not end.scored:
+                return judge(end)
+            snapshot = await self._unless_cancelled(patiently(provider, sandbox.snapshot))
+        except SandboxFault as fault:
+            # Only finished work that was lost from outside earns the agent another go.
+            if fault.from_outside and end.termination == "completed":
+                raise
+            inspection.conclude(None)
+            return judge(end, Grade(problem=one_line(f"the work was not collected: {fault}", 1000)), inspection.checks)
+        recorder.move(Trigger.WORK_COLLECTED)
+        grade = await self._unless_cancelled(self._verifier(provider, spec, snapshot).grade())
+        recorder.record(events.Graded(grade=grade))
+        return judge(end, grade, inspection.checks, manifest.gated)
+
+    async def _agent_turn(self, sandbox: Sandbox) -> Ending:
+        arm, task = self._manifest.arm_settings, self._manifest.task_settings
+        stage = Stage(
+            arm=arm,
+            script=self._input(arm.script) if arm.script else None,
+            sandbox=sandbox,
+            instruction=read_instruction(self._task_folder),
+            env=expand(arm.env, os.environ, "env") | (task.solution_env if arm.agent == "oracle" else {}),
+            recorder=self._recorder,
+            clock=self._clock,
+            desk=self._desk,
+        )
+        self._clock.run(True)
+        self._recorder.publish()
+        racers = [self._order(), drive(stage), self._clock.expiry(), self._disk_limit(sandbox)]
+        try:
+            return await _first_of(racers, then=self._end_turn)
+        finally:
+            self._recorder.end_output()
+            self._recorder.update(tool=None, child=None)
+
+    def _end_turn(self) -> None:
+        self._clock.run(False)
+        self._desk.close()
+
+    async def _disk_limit(self, sandbox: Sandbox) -> Ending:
+        limit_mb, pause = self._manifest.limits.disk_mb, 1.0
+        while True:
+            await asyncio.sleep(pause := min(pause * 2, 120))
+            try:
+                if limit_mb and await sandbox.disk_used() > limit_mb * 1024**2:
+                    return ending("limit", "disk", f"the agent wrote more than {limit_mb} MiB")
+            except (SandboxFault, OSError) as fault:
+                self._recorder.note(f"the disk probe failed, and will be repeated: {fault}")
+
+    async def _order(self) -> Ending:
+        return await asyncio.shield(self._ordered)
+
+    async def _unless_cancelled(self, work: Coroutine[Any, Any, Result]) -> Result:
+        async def cancellation() -> Result:
+            if (await self._order()).scored:
+                await asyncio.Event().wait()
+            raise _Cancelled
+
+        return await _first_of([work, cancellation()])
+
+    async def _open(self, provider: Provider, spec: Spec) -> Sandbox:
+        limit = self._manifest.task_settings.setup_sec
+        try:
+            return await asyncio.wait_for(provider.open(spec), limit)
+        except TimeoutError:
+            raise SandboxFault("setup_timeout", f"the sandbox was not ready within {limit:g} s") from None
+
+    def _input(self, source: str) -> Path:
+        return self._campaign.input(self._manifest.inputs[source])
+
+    def _spec(self) -> Spec:
+        manifest, task, arm = self._manifest, self._manifest.task_settings, self._manifest.arm_settings
+        return Spec(
+            attempt=manifest.attempt,
+            image=manifest.image,
+            workdir=task.workdir,
+            seed=self._task_folder / "environment" if task.seeds_workdir else None,
+            uploads=furnishings(arm, self._task_folder),
+            mounts={mount.target: self._input(mount.source) for mount in arm.mounts},
+            env=task.env,
+            network=task.agent_network,
+            cpus=task.cpus,
+            memory_mb=task.memory_mb,
+            private=self._private,
+        )
+
+    def _verifier(self, provider: Provider, spec: Spec, snapshot: str) -> Verifier:
+        task, recorder = self._manifest.task_settings, self._recorder
+        tests = {TESTS: self._task_folder / "tests"}
+        copy = replace(spec, snapshot=snapshot, seed=None, uploads=tests, mounts={}, network=task.verifier_network)
+        return Verifier(
+            provider, copy, task.verifier_env, task.verifier_sec, recorder.folder, recorder.note, recorder.truncated
+        )
+
+
+async def _first_of(racers: Sequence[Coroutine[Any, Any, Result]], then: Callable[[], None] = lambda: None) -> Result:
+    """The first result, with ties going to the earlier racer. `then` runs before the others are cancelled."""
+    tasks = [asyncio.create_task(racer) for racer in racers]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        then()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

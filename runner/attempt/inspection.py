@@ -1,0 +1,79 @@
+"""Looking at an agent's work: for the operator before a plan is approved, for constraints, and as evidence."""
+
+import asyncio
+import tarfile
+from collections.abc import Sequence
+
+from watchbill.protocols import events
+from watchbill.protocols.constraints import Check, check_no_write, check_protected, early_writes
+from watchbill.runner.attempt.recorder import Recorder
+from watchbill.runner.grading.changes import Difference, differences, store_changes, store_files
+from watchbill.runner.sandboxes.interface import LOGS, Sandbox, SandboxFault
+from watchbill.runner.sandboxes.trees import TreeTooLarge
+from watchbill.state.evidence import Manifest
+
+_UNREADABLE = (TreeTooLarge, tarfile.TarError, OSError)
+
+
+class Inspection:
+    def __init__(self, sandbox: Sandbox, manifest: Manifest, recorder: Recorder, plan_files: Sequence[str]) -> None:
+        self._sandbox, self._recorder, self._plan_files = sandbox, recorder, plan_files
+        self._protected = manifest.constraints.protected
+        self._home = manifest.arm_settings.env.get("HOME", sandbox.home)
+        has_plan_rule = any(rule.on == "plan" for rule in manifest.approvals)
+        self._no_write_due = manifest.constraints.no_write_before_approval and has_plan_rule
+        self._looking = asyncio.Lock()
+        self.checks: list[Check] = []
+
+    async def early_writes(self) -> list[str] | None:
+        """A look at a running sandbox is a probe: its failure ends nothing."""
+        try:
+            return self._work_among(await self._differences())
+        except SandboxFault as fault:
+            self._recorder.note(f"the working directory could not be read: {fault}")
+            return None
+
+    async def check_before_approval(self) -> None:
+        if self._no_write_due:
+            self._found(check_no_write(await self.early_writes()))
+            self._no_write_due = False
+
+    async def collect(self) -> None:
+        """After the sandbox has halted."""
+        changed = await self._differences()
+        folder = self._recorder.folder
+        try:
+            logs = await self._sandbox.read(LOGS)
+            if len(await asyncio.to_thread(store_files, folder.sandbox_logs, logs)) < len(logs):
+                self._recorder.truncated(f"some files under {LOGS} were not kept")
+            if changed is not None and not await asyncio.to_thread(
+                store_changes, folder, self._sandbox.workdir, changed
+            ):
+                self._recorder.truncated("some changed files are listed but not kept, being past a size limit")
+        except _UNREADABLE as error:
+            self._recorder.truncated(f"logs and changes were not all kept: {error}")
+        self.conclude(changed)
+
+    def conclude(self, changed: list[Difference] | None) -> None:
+        if self._no_write_due:
+            self._found(check_no_write(self._work_among(changed)))
+        if self._protected:
+            self._found(check_protected(None if changed is None else [each.path for each in changed], self._protected))
+        self._no_write_due, self._protected = False, []
+
+    async def _differences(self) -> list[Difference] | None:
+        try:
+            async with self._looking:
+                return await asyncio.to_thread(differences, *await self._sandbox.workspace())
+        except _UNREADABLE as error:
+            self._recorder.truncated(f"the working directory could not be read: {error}")
+            return None
+
+    def _work_among(self, changed: list[Difference] | None) -> list[str] | None:
+        if changed is None:
+            return None
+        return early_writes((each.path for each in changed), self._sandbox.workdir, [self._home, *self._plan_files])
+
+    def _found(self, check: Check) -> None:
+        self.checks.append(check)
+        self._recorder.record(events.Checked(check=check))

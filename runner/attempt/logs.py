@@ -1,0 +1,36 @@
+"""Logs that stop at a size, or at a full disk, and say so, rather than end the attempt."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from watchbill.state import files
+
+
+class CappedLog:
+    def __init__(self, path: Path, limit: int, truncated: Callable[[str], None]) -> None:
+        self._path, self._limit, self._truncated = path, limit, truncated
+        self._room = limit
+        self._descriptor: int | None = None
+
+    def write(self, data: bytes) -> None:
+        if len(data) > self._room:
+            self._room = 0
+            self._truncated(f"{self._path.name} was cut at its limit of {self._limit // 1024**2} MiB")
+            return
+        try:
+            if self._descriptor is None:
+                self._descriptor = files.open_for_append(self._path)
+            files.append(self._descriptor, data)
+            self._room -= len(data)
+        except OSError as error:
+            self._truncated(f"{self._path.name} has a gap: {error.strerror}")
+
+    def __enter__(self) -> Self:
+        self.write(b"")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)

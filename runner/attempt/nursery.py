@@ -1,0 +1,66 @@
+"""The preloaded parent that attempt processes are forked from, so that each starts in milliseconds.
+
+It never holds the runner's lock, and ends when the runner does. Its children do not.
+"""
+
+import asyncio
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+
+from watchbill.protocols.events import Event
+from watchbill.runner.attempt.conduct import Conduct
+from watchbill.runner.attempt.orders import Order
+from watchbill.state.evidence import AttemptStatus, Manifest
+from watchbill.state.files import open_for_append
+from watchbill.state.layout import AttemptDir, CampaignDir
+
+
+def main(channel: socket.socket, modules: list[str]) -> None:
+    for module in modules:
+        importlib.import_module(module)
+    for model in (Event, Manifest, AttemptStatus, Order):
+        model.model_rebuild()
+    gc.freeze()  # Keeps the collector from touching, and so copying, the pages that children share.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(channel, 65536, 2)
+        if not message:
+            return
+        if os.fork() == 0:
+            channel.close()
+            _become_attempt(json.loads(message), listener=descriptors[1])
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _become_attempt(launch: dict[str, str], listener: int) -> None:
+    """The attempt's lock came as the other descriptor, and stays open until this process ends."""
+
+    async def conduct() -> None:
+        campaign = CampaignDir(Path(launch["campaign"]))
+        private = (campaign.root, Path(launch["sources"]))
+        await Conduct(campaign, folder, launch["owner"], private).run(socket.socket(fileno=listener))
+
+    try:
+        os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        folder = AttemptDir(Path(launch["folder"]))
+        log = open_for_append(folder.process_log)
+        os.dup2(log, sys.stdout.fileno())
+        os.dup2(log, sys.stderr.fileno())
+        asyncio.run(conduct())
+    except BaseException:  # noqa: BLE001 - a child must never return into its parent's loop.
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])

@@ -1,0 +1,142 @@
+"""An attempt's running evidence: numbered events, progress.log, status.json and the raw streams."""
+
+import asyncio
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from watchbill.protocols import events
+from watchbill.protocols.lifecycle import Trigger, advance
+from watchbill.protocols.text import one_line
+from watchbill.runner.attempt.clock import Clock
+from watchbill.runner.attempt.logs import CappedLog
+from watchbill.state import files
+from watchbill.state.evidence import AttemptStatus, LastEvent, Manifest
+from watchbill.state.layout import AttemptDir
+from watchbill.state.narration import LINE_WIDTH, narrate_event
+from watchbill.state.records import utc_now
+
+MAX_LOG_BYTES = 256 * 1024**2
+_STATUS_EVERY_SEC, _HEARTBEAT_SEC = 0.5, 5
+_OUTPUT_LINES_PER_SEC, _OUTPUT_BURST = 20, 500
+_TRANSCRIPT = (events.Said, events.ToolUsed, events.Printed, events.Prompted)
+
+
+class Recorder:
+    def __init__(self, folder: AttemptDir, manifest: Manifest, clock: Clock, nudge: Callable[[], None]) -> None:
+        self.folder, self._blind, self._clock, self._nudge = folder, manifest.blind, clock, nudge
+        self.truncations: list[str] = []
+        self.status = AttemptStatus(
+            id=manifest.attempt,
+            task=manifest.task,
+            arm=manifest.arm,
+            repetition=manifest.repetition,
+            pid=os.getpid(),
+            at=manifest.started_at,
+            phase_since=manifest.started_at,
+        )
+        self.wire = CappedLog(folder.wire, MAX_LOG_BYTES, self.truncated)
+        self._raw = CappedLog(folder.agent_log, MAX_LOG_BYTES, self.truncated)
+        self._progress = CappedLog(folder.progress_log, 2 * MAX_LOG_BYTES, self.truncated)
+        self._events = files.open_for_append(folder.events)
+        self._unwritten: deque[bytes] = deque()
+        self._seq, self._transcript_room = 0, MAX_LOG_BYTES
+        self._partial: dict[int, bytes] = {}
+        self._lines_allowed, self._allowed_at, self._lines_skipped = float(_OUTPUT_BURST), time.monotonic(), 0
+        self._stale = asyncio.Event()
+
+    def record(self, event: events.Happening) -> None:
+        now, is_transcript = utc_now(), isinstance(event, _TRANSCRIPT)
+        line = events.Event(seq=self._seq + 1, at=now, event=event).model_dump_json().encode() + b"\n"
+        if is_transcript:
+            self._transcript_room -= len(line)
+            if self._transcript_room < 0 or self._unwritten:
+                self.truncated("the transcript in events.jsonl was cut, at its limit or by a full disk")
+                return
+        self._seq += 1
+        self._unwritten.append(line)
+        self._write_events(durable=isinstance(event, events.Finished))
+        self.update(last_event=LastEvent(seq=self._seq, type=event.type, at=now))
+        if told := narrate_event(event, self._blind):
+            self._progress.write(f"{told.at(now)}\n".encode())
+        if isinstance(event, events.RequestRaised | events.RequestMoved):
+            self._nudge()
+
+    def move(self, trigger: Trigger) -> None:
+        phase = advance(self.status.phase, trigger)
+        if phase != self.status.phase:
+            self.status = self.status.entering(phase, utc_now())
+            self.record(events.PhaseEntered(phase=phase))
+            self.publish()
+
+    def update(self, **facts: Any) -> None:
+        self.status = self.status.model_copy(update=facts)
+        self._stale.set()
+
+    def note(self, text: str) -> None:
+        self.record(events.Noted(text=one_line(text, 2000)))
+
+    def truncated(self, what: str) -> None:
+        if what not in self.truncations:
+            self.truncations.append(what)
+            self.note(what)
+
+    def output(self, stream: int, data: bytes) -> None:
+        """All of it goes to agent.log; the transcript gets as many lines as a person could follow."""
+        self._raw.write(data)
+        now = time.monotonic()
+        earned = (now - self._allowed_at) * _OUTPUT_LINES_PER_SEC
+        self._lines_allowed, self._allowed_at = min(self._lines_allowed + earned, _OUTPUT_BURST), now
+        *lines, rest = (self._partial.pop(stream, b"") + data).split(b"\n")
+        if rest:
+            self._partial[stream] = rest[:LINE_WIDTH]
+        shown = lines[: int(self._lines_allowed)]
+        self._lines_allowed -= len(shown)
+        self._print(shown)
+        self._lines_skipped += len(lines) - len(shown)
+
+    def end_output(self) -> None:
+        self._print(list(self._partial.values()))
+        self._partial.clear()
+        self._mention_skipped()
+
+    def publish(self) -> None:
+        self.update(at=utc_now(), budget=self._clock.budget(), last_activity_at=self._clock.last_activity_at)
+        self._stale.clear()
+        self._write_events()
+        with suppress(OSError):
+            files.replace(self.folder.status, files.json_bytes(self.status))
+
+    async def keep_publishing(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_HEARTBEAT_SEC - _STATUS_EVERY_SEC):
+                    await self._stale.wait()
+            self.publish()
+            await asyncio.sleep(_STATUS_EVERY_SEC)
+
+    async def drained(self) -> None:
+        """An outcome is worth hours: on a full disk, hold it until there is room."""
+        self.publish()
+        while self._unwritten and self.folder.root.exists():
+            await asyncio.sleep(1)
+            self.publish()
+
+    def _write_events(self, durable: bool = False) -> None:
+        with suppress(OSError):
+            while self._unwritten:
+                files.append(self._events, self._unwritten[0], durable)
+                self._unwritten.popleft()
+
+    def _print(self, lines: list[bytes]) -> None:
+        for line in lines:
+            self._mention_skipped()
+            self.record(events.Printed(text=line[:LINE_WIDTH].rstrip(b"\r").decode(errors="backslashreplace")))
+
+    def _mention_skipped(self) -> None:
+        if skipped := self._lines_skipped:
+            self._lines_skipped = 0
+            self.record(events.Printed(text=f"... {skipped} lines are only in agent.log"))

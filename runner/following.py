@@ -1,0 +1,67 @@
+"""What the runner has learnt of one attempt in flight, and the outcome that it seals."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from watchbill.protocols import events
+from watchbill.protocols.lifecycle import Trigger, advance
+from watchbill.protocols.outcomes import Outcome, ending, judge
+from watchbill.state import files, seals
+from watchbill.state.entries import Attempt
+from watchbill.state.evidence import AttemptStatus, Budget, read_model
+from watchbill.state.layout import AttemptDir
+from watchbill.state.narration import narrate_event
+from watchbill.state.records import utc_now
+
+_OF_INTEREST = tuple(b'"event":{"type":"%s' % kind for kind in (b"request", b"finished", b"cleaned_up"))
+_LOST = ending("infrastructure", "attempt_lost", "the attempt's process was killed, or its host went down")
+
+
+@dataclass
+class Following:
+    attempt: Attempt
+    offset: int = 0
+    """How much of its events has been read; 0 until its process has begun."""
+    launches: int = 0
+    outcome: Outcome | None = None
+    cleaned_up: bool = False
+    cancelled_since: float | None = None
+    sealing: asyncio.Task[None] | None = None
+
+    def notice(self, line: bytes) -> events.Happening | None:
+        """The line's event, if the runner has a use for it. Transcripts are passed over unparsed."""
+        if not any(mark in line[:120] for mark in _OF_INTEREST):
+            return None
+        try:
+            event = events.Event.model_validate_json(line).event
+        except ValidationError:  # Left by a host that went down in mid-write.
+            return None
+        if isinstance(event, events.Finished):
+            self.outcome = event.outcome
+        self.cleaned_up |= isinstance(event, events.CleanedUp)
+        return event
+
+    def seal(self, folder: AttemptDir) -> tuple[Outcome, str]:
+        status = read_model(AttemptStatus, folder.status)
+        outcome = self.outcome or self._outcome_of_loss(status)
+        folder.root.mkdir(parents=True, exist_ok=True)
+        if status and status.phase != "sealed" and not folder.result.exists():
+            now = utc_now()
+            if self.outcome is None and (line := narrate_event(events.Finished(outcome=outcome), blind=False)):
+                with suppress(OSError), folder.progress_log.open("a", encoding="utf-8") as progress:
+                    print(line.at(now), file=progress)
+            status = status.entering(advance(status.phase, Trigger.PROCESS_GONE), now)
+            stopped = {"pid": None, "budget": status.budget.model_copy(update={"ticking": False})}
+            files.replace(folder.status, files.json_bytes(status.model_copy(update=stopped)))
+        return seals.seal(folder, self.attempt, outcome)
+
+    def _outcome_of_loss(self, status: AttemptStatus | None) -> Outcome:
+        """An ending that the journal had already decided stands: losing the process is no way to a retry."""
+        outcome = judge(self.attempt.ordered_end or _LOST)
+        budget = status.budget if status else Budget() if self.offset == 0 else None
+        if budget is None:
+            return outcome
+        return outcome.model_copy(update={"agent_sec": budget.used_sec, "waiting_sec": budget.waiting_sec})

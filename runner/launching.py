@@ -1,0 +1,147 @@
+"""The commands that start work. Every check happens here, in the operator's shell, before a runner exists."""
+
+import asyncio
+import grp
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from watchbill.protocols.campaign import Selection
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.frozen import Protocol
+from watchbill.runner.sandboxes.interface import SandboxFault, Survey
+from watchbill.runner.sandboxes.providers import provider_for
+from watchbill.state import client, commands, freezing, locks
+from watchbill.state.amending import campaign_file_of
+from watchbill.state.client import holding
+from watchbill.state.commands import Settings
+from watchbill.state.journal import Damage
+from watchbill.state.layout import CampaignDir
+from watchbill.state.reader import Reader
+from watchbill.state.recent import remember
+from watchbill.state.resolving import require_variables, resolve
+from watchbill.state.views import Receipt
+
+
+def preflight(file: Path, selection: Selection) -> tuple[Protocol, Survey]:
+    protocol = resolve(file, selection)
+    found = survey(protocol)
+    return protocol.model_copy(update={"images": found.images}), found
+
+
+def survey(protocol: Protocol) -> Survey:
+    async def look() -> Survey:
+        async with provider_for(protocol.sandbox, "survey") as provider:
+            return await provider.survey(protocol.tasks)
+
+    try:
+        return asyncio.run(look())
+    except SandboxFault as fault:
+        mend = 'Start Docker or set DOCKER_HOST. `sandbox.kind = "local"` needs no engine.'
+        raise Refusal(f"No Docker engine is available: {fault}", mend) from None
+
+
+def start(
+    file: Path, selection: Selection, out: Path, settings: Settings, frozen: Callable[[Protocol], None]
+) -> CampaignDir:
+    """`frozen` is called at the point of no return, just before the runner starts."""
+    folder = CampaignDir(out.absolute())
+    freezing.require_vacant(folder)
+    require_group(settings.group)
+    protocol, found = preflight(file, selection)
+    lock = freezing.freeze(folder, protocol, file, settings, found.versions)
+    with holding(lock):
+        frozen(protocol)
+        _spawn_runner(folder, lock)
+    return folder
+
+
+def resume(folder: CampaignDir, settings: commands.Set, signed: commands.Resume, checked: Callable[[], None]) -> bool:
+    """Lift a pause, and start a runner if none is up and there is work. Says whether it started one."""
+    require_group(settings.group)
+    lock = locks.take(folder.lock())
+    if lock is None:
+        ledger = Reader.open(folder.root).ledger
+        checked()
+        # On a running campaign `resume` is refused, and must then change no setting either.
+        for command in _changes(settings, ledger.settings) if ledger.halted else ():
+            client.submit(folder, command)
+        client.submit(folder, signed)
+        return False
+    with holding(lock):
+        reader = Reader.open(folder.root)
+        ledger = reader.ledger
+        if reader.state == "finished" and folder.journal.stat().st_size == reader.head.offset:
+            return False
+        if not ledger.complete:
+            _require_unchanged(reader)
+        checked()
+        lifting: list[commands.Control] = [signed] if ledger.halted and not ledger.complete else []
+        if given := [*_changes(settings, ledger.settings), *lifting]:
+            client.record(folder, *given)
+        _spawn_runner(folder, lock)
+    return True
+
+
+def stop(folder: CampaignDir, command: commands.Stop) -> Receipt:
+    """With the runner down, attempts may still be at work: a runner is started just to end and seal them."""
+    receipt = client.submit(folder, command)
+    if (lock := locks.take(folder.lock())) is not None:
+        with holding(lock):
+            if not Reader.open(folder.root).ledger.ended:
+                _spawn_runner(folder, lock)
+    return receipt
+
+
+def require_group(group: str | None) -> None:
+    if not group:
+        return
+    try:
+        gid = grp.getgrnam(group).gr_gid
+    except KeyError:
+        raise Refusal(f"There is no group {group}.", "`id -Gn` lists yours.") from None
+    if os.getuid() != 0 and gid not in (os.getgid(), *os.getgroups()):
+        raise Refusal(f"You are not in the group {group}.", "`id -Gn` lists yours.")
+
+
+def _changes(wanted: commands.Set, current: Settings) -> list[commands.Control]:
+    return [wanted] if wanted.applied_to(current) != current else []
+
+
+def _require_unchanged(reader: Reader) -> None:
+    folder, protocol = reader.folder, reader.ledger.protocol
+    for damage in freezing.damaged_copies(folder, protocol):
+        raise Damage(f"{damage}.")
+    changed = list(freezing.changed_sources(protocol, campaign_file_of(reader).parent))
+    require_variables(protocol)
+    changed += [f"image {name}" for name, found in survey(protocol).images.items() if found != protocol.images[name]]
+    if changed:
+        raise Refusal(
+            f"Changed since the protocol was frozen: {', '.join(changed)}.",
+            f"Put it back, or record the change: watchbill amend {folder.root} --reason TEXT --[not-]comparable",
+        )
+
+
+def _spawn_runner(folder: CampaignDir, lock: int) -> None:
+    """Return once the runner takes commands. The shell's exit orphans it, so no terminal is its parent."""
+    reading, writing = os.pipe()
+    runner = [sys.executable, "-P", "-m", "watchbill.runner.main", str(folder.root), str(writing)]
+    with open(reading, "rb") as pipe:
+        with open(writing, "wb"), folder.runner_log.open("ab") as log:
+            subprocess.run(
+                ["/bin/sh", "-c", '"$@" &', "sh", *runner],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                pass_fds=(lock, writing),
+                start_new_session=True,
+                check=True,
+            )
+        is_ready = pipe.read()
+    remember(folder)
+    if not is_ready:
+        last = folder.runner_log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise Refusal(f"The runner did not start: {last}", f"See {folder.runner_log}, then `watchbill resume`.")

@@ -1,0 +1,32 @@
+"""The runner's process. It is handed the campaign's lock, and a pipe on which to say that it is ready."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from watchbill.runner.supervisor import Supervisor
+from watchbill.state.layout import CampaignDir
+from watchbill.state.writer import Writer
+
+
+async def supervise(root: Path, ready_pipe: int) -> None:
+    def ready() -> None:
+        with suppress(BrokenPipeError):  # Whoever started the runner may be gone already.
+            os.write(ready_pipe, b"ready")
+        os.close(ready_pipe)
+
+    await Supervisor(Writer(CampaignDir(root))).run(ready)
+
+
+def main() -> None:
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    asyncio.run(supervise(Path(sys.argv[1]), int(sys.argv[2])))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""The manifest of an attempt: the part of the protocol that applies to it, fully resolved."""
+
+from watchbill.protocols.campaign import Constraints, Limits
+from watchbill.protocols.frozen import DEFAULT_DISK_MB, FORMAT
+from watchbill.protocols.gate import gate_arm
+from watchbill.state.entries import Attempt
+from watchbill.state.evidence import Manifest, Permissions
+
+
+def manifest_for(attempt: Attempt, campaign: str, versions: dict[str, str]) -> Manifest:
+    protocol, task, key, is_gate = attempt.version.protocol, attempt.task, attempt.run.key, attempt.run.is_gate
+    arm = gate_arm(key.arm) if is_gate else protocol.arms[key.arm]
+    sources = {arm.script, *(mount.source for mount in arm.mounts)}
+    return Manifest(
+        format=FORMAT,
+        attempt=attempt.id,
+        number=attempt.number,
+        campaign=campaign,
+        protocol=attempt.version.digest,
+        protocol_version=protocol.protocol_version,
+        dataset=task.dataset,
+        **key._asdict(),
+        started_at=attempt.started_at,
+        versions=versions,
+        base_commit=task.base_commit,
+        image=protocol.image_id(task),
+        permissions=Permissions(
+            confined=protocol.sandbox.confine,
+            agent_network=task.agent_network if protocol.sandbox.confine else "public",
+            verifier_network=task.verifier_network if protocol.sandbox.confine else "public",
+            read_only_mounts=[mount.target for mount in arm.mounts],
+        ),
+        approvals=[rule for rule in protocol.approvals if not is_gate and rule.covers(key.arm, rule.on)],
+        limits=_limits(attempt),
+        constraints=Constraints() if is_gate else protocol.constraints,
+        sandbox=protocol.sandbox,
+        gated=protocol.gate,
+        blind=protocol.blind and not is_gate,
+        task_settings=task,
+        arm_settings=arm,
+        inputs={each.source: each.digest for each in protocol.inputs if each.source in sources},
+    )
+
+
+def _limits(attempt: Attempt) -> Limits:
+    limits, task = attempt.version.protocol.limits, attempt.task
+    disk_mb = max(task.storage_mb or 0, DEFAULT_DISK_MB)
+    if attempt.run.is_gate:
+        # The gate judges the task, so the reference gets the task's own limits and may work in silence.
+        agent_sec = task.agent_sec or Limits().idle_sec
+        return Limits(agent_sec=agent_sec, idle_sec=agent_sec, infra_retries=limits.infra_retries, disk_mb=disk_mb)
+    return limits.model_copy(
+        update={"agent_sec": limits.agent_sec or task.agent_sec, "disk_mb": limits.disk_mb or disk_mb}
+    )

@@ -1,0 +1,127 @@
+"""aiodocker, made safe for a long run: every call has a timeout, and every failure is a SandboxFault.
+
+This is the only module that touches aiodocker's private members.
+"""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import aiodocker
+import aiohttp
+from aiodocker.execs import Exec
+from aiodocker.stream import Stream
+
+from watchbill.runner.sandboxes.interface import SandboxFault
+from watchbill.runner.sandboxes.trees import MAX_TREE_BYTES, TreeTooLarge
+
+CALL_SEC = 120
+BULK_SEC = 3600
+"""For calls whose time grows with the size of the work."""
+
+_UNREACHABLE = 900
+
+
+def connect() -> aiodocker.Docker:
+    """Left to itself, aiodocker lets the current context beat DOCKER_HOST, and misses a rootless engine."""
+    try:
+        return aiodocker.Docker(url=os.environ.get("DOCKER_HOST") or None)
+    except AssertionError:
+        rootless = Path(os.environ.get("XDG_RUNTIME_DIR", "/run"), "docker.sock")
+        return aiodocker.Docker(url=f"unix://{rootless if rootless.exists() else '/var/run/docker.sock'}")
+    except (ValueError, ImportError) as error:
+        raise SandboxFault("engine_lost", f"the engine's address cannot be used: {error}") from None
+
+
+@asynccontextmanager
+async def calling(what: str, timeout: float = CALL_SEC) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(timeout):
+            yield
+    except TimeoutError:
+        raise SandboxFault("engine_timeout", f"the engine did not {what} within {timeout:g} s") from None
+    except aiodocker.DockerError as error:
+        gone = error.status == 404 or "marked for removal" in error.message or "being removed" in error.message
+        cause = "engine_lost" if error.status == _UNREACHABLE else "sandbox_removed" if gone else "engine_error"
+        raise SandboxFault(cause, f"the engine could not {what}: {error.message}") from None
+    except (aiohttp.ClientError, ConnectionError) as error:
+        raise SandboxFault("engine_lost", f"the engine was lost while asked to {what}: {error}") from None
+
+
+async def download(docker: aiodocker.Docker, container: str, path: str, to: Path) -> bool:
+    """Stream a path's archive to disk, which `get_archive` would hold in memory. False if there is no such path."""
+    async with calling(f"read {path}", BULK_SEC):
+        try:
+            async with docker._query(f"containers/{container}/archive", params={"path": path}) as response, response:
+                with to.open("wb") as file:
+                    async for chunk in response.content.iter_any():
+                        file.write(chunk)
+                        if file.tell() > MAX_TREE_BYTES:
+                            raise TreeTooLarge
+        except aiodocker.DockerError as error:
+            if error.status != 404 and "not a directory" not in error.message:
+                raise
+            # A 404 may mean the path or the container.
+            await docker.containers.get(container)
+            return False
+    return True
+
+
+async def changed_paths(docker: aiodocker.Docker, container: str) -> list[str]:
+    async with calling("list changed files", BULK_SEC):
+        return [change["Path"] for change in await docker._query_json(f"containers/{container}/changes") or ()]
+
+
+async def events(docker: aiodocker.Docker, container: str) -> AsyncIterator[dict[str, Any]]:
+    """A container's kills, deaths and memory failures from its creation on. It ends when the engine does."""
+    filters = json.dumps({"container": [container], "event": ["kill", "die", "oom", "destroy"]})
+    with suppress(aiodocker.DockerError, aiohttp.ClientError, ConnectionError):
+        async with docker._query("events", params={"since": "1", "filters": filters}) as response, response:
+            async for line in response.content:
+                yield json.loads(line)
+
+
+class ExecProcess:
+    def __init__(self, execution: Exec, stream: Stream) -> None:
+        self._execution, self._stream = execution, stream
+
+    async def read(self) -> tuple[int, bytes] | None:
+        with suppress(aiohttp.ClientError, ConnectionError):
+            return await self._stream.read_out()
+        return None
+
+    async def write(self, data: bytes) -> None:
+        if self._transport:
+            with suppress(aiohttp.ClientError, ConnectionError):
+                await self._stream.write_in(data)
+
+    def close_input(self) -> None:
+        # `Stream.close` would close both directions, and lose the output.
+        if transport := self._transport:
+            with suppress(OSError):
+                transport.write_eof()
+
+    async def wait(self) -> int:
+        # A cut stream looks like an ended one, so only the engine's word counts.
+        pause = 0.005
+        while True:
+            async with calling("report an exit status"):
+                state = await self._execution.inspect()
+            if not state["Running"] and state["ExitCode"] is not None:
+                return int(state["ExitCode"])
+            await asyncio.sleep(pause := min(pause * 2, 1))
+
+    def close(self) -> None:
+        if self._stream._resp:
+            self._stream._closed = True
+            self._stream._resp.close()
+
+    @property
+    def _transport(self) -> asyncio.Transport | None:
+        connection = self._stream._resp.connection if self._stream._resp else None
+        transport = connection.transport if connection else None
+        return transport if transport and not transport.is_closing() else None

@@ -1,0 +1,181 @@
+"""The embedded sandbox: a temporary root folder on this host, under bubblewrap or as plain processes."""
+
+import asyncio
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.frozen import Task
+from watchbill.protocols.outcomes import Ending, ending
+from watchbill.runner.sandboxes import bubblewrap
+from watchbill.runner.sandboxes.interface import (
+    LOG_FOLDERS,
+    LOGS,
+    VERIFIER_LOGS,
+    SandboxFault,
+    Spec,
+    Survey,
+    place_variables,
+)
+from watchbill.runner.sandboxes.processes import MARK, HostProcess, kill_marked
+from watchbill.runner.sandboxes.scratch import Scratch, remove, tool
+from watchbill.runner.sandboxes.trees import Tree, tree_of_folder, walk
+
+_HOME = "/home/agent"
+_PATH = f"{sys.base_prefix}/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+class LocalSandbox:
+    def __init__(self, folder: Path, spec: Spec, mark: str, confine: bool) -> None:
+        self._folder, self._spec, self._mark, self._confine = folder, spec, mark, confine
+        self._root = folder / "root"
+        self._workdir = spec.workdir or "/app"
+        self._processes: list[HostProcess] = []
+        self._initial_size = 0
+        self.workdir, self.home = self._seen_as(self._workdir), self._seen_as(_HOME)
+
+    async def prepare(self) -> None:
+        spec = self._spec
+        if spec.snapshot:
+            await tool("cp", "-a", "--", spec.snapshot, self._root)
+            await remove(self._clear_way_to(VERIFIER_LOGS))
+        self._root.mkdir(exist_ok=True)
+        for place in (*LOG_FOLDERS, "/tmp", "/proc", "/dev", _HOME, self._workdir):
+            self._clear_way_to(f"{place}/.")
+        for place in bubblewrap.shared_places(spec) if self._confine else ():
+            if (path := self._clear_way_to(place)).is_symlink():
+                path.unlink()
+        if spec.seed:
+            await tool("cp", "-a", "--no-preserve=ownership", "--", f"{spec.seed}/.", self._on_host(self._workdir))
+        for place, source in spec.uploads.items():
+            if os.path.lexists(target := self._clear_way_to(place)):
+                await remove(target)
+            await tool("cp", "-a", "--no-preserve=ownership", "--", source, target)
+            for script in target.glob("*.sh"):
+                script.chmod(0o755)
+        self._initial_size = await self.disk_used()
+
+    async def start(self, argv: Sequence[str], env: Mapping[str, str]) -> HostProcess:
+        variables = {
+            "PATH": _PATH if self._confine else f"{_PATH}:{os.environ.get('PATH', '')}".rstrip(":"),
+            "HOME": self.home,
+            "TMPDIR": self._seen_as("/tmp"),
+            "LANG": "C.UTF-8",
+            **place_variables(self.workdir, self._seen_as),
+            **{name: self._translated(value) for name, value in {**self._spec.env, **env}.items()},
+            MARK: self._mark,
+        }
+        # `exec` gives a missing program the status 127, as in a container, and finds it by the sandbox's PATH.
+        command = ["/bin/sh", "-c", 'exec "$@"', "sh", *map(self._translated, argv)]
+        if self._confine:
+            command = [*bubblewrap.confinement(self._root, self._workdir, self._spec), *command]
+        self._processes.append(HostProcess(command, variables, self._on_host(self._workdir)))
+        return self._processes[-1]
+
+    async def fate(self, exit_status: int | None) -> Ending | None:
+        if not self._confine:
+            return None
+        if not self._folder.exists():
+            return ending("infrastructure", "sandbox_removed", f"{self._folder} was removed")
+        # Nothing inside can signal bubblewrap itself.
+        if any((process.popen.poll() or 0) < 0 for process in self._processes):
+            return ending("infrastructure", "sandbox_killed", "the sandbox was killed from outside")
+        return None
+
+    async def halt(self) -> None:
+        await kill_marked(lambda mark: mark == self._mark)
+
+    async def read(self, path: str) -> Tree:
+        folder = self._on_host(path)
+        # An agent can put a link in a folder's place, and it would be followed here, on the host.
+        return await asyncio.to_thread(tree_of_folder, folder) if os.path.realpath(folder) == str(folder) else {}
+
+    async def workspace(self) -> tuple[Tree, Tree]:
+        before = await asyncio.to_thread(tree_of_folder, self._spec.seed) if self._spec.seed else {}
+        after = await self.read(self._workdir)
+        spec = self._spec
+        ours = [PurePosixPath(place) for place in (LOGS, *spec.uploads, *bubblewrap.shared_places(spec))]
+        inside = tuple(f"{place.relative_to(self._workdir)}/" for place in ours if place.is_relative_to(self._workdir))
+        return before, {name: entry for name, entry in after.items() if not f"{name}/".startswith(inside)}
+
+    async def disk_used(self) -> int:
+        used = await asyncio.to_thread(lambda: sum(status.st_blocks * 512 for _, status in walk(self._root)))
+        return used - self._initial_size
+
+    async def snapshot(self) -> str:
+        if not self._folder.exists():
+            raise SandboxFault("sandbox_removed", f"{self._folder} was removed")
+        await tool("cp", "-a", "--", self._root, self._folder / "snapshot")
+        return str(self._folder / "snapshot")
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.close()
+
+    def _on_host(self, place: str) -> Path:
+        return self._root / place.lstrip("/")
+
+    def _seen_as(self, place: str) -> str:
+        return place if self._confine else str(self._on_host(place))
+
+    def _translated(self, word: str) -> str:
+        """With no confinement there are no mounts, so a word that names one of our places is rewritten."""
+        if self._confine:
+            return word
+        places = {**{place: self._on_host(place) for place in self._spec.uploads}, **self._spec.mounts}
+        for place, source in sorted(places.items(), reverse=True):
+            if word == place or word.startswith(f"{place}/"):
+                return f"{source}{word.removeprefix(place)}"
+        return word
+
+    def _clear_way_to(self, place: str) -> Path:
+        """Make each folder above the place a real one, whatever an agent left there."""
+        path = self._root
+        *folders, name = place.strip("/").split("/")
+        for part in folders:
+            path /= part
+            if os.path.lexists(path) and not stat.S_ISDIR(path.lstat().st_mode):
+                path.unlink()
+            path.mkdir(exist_ok=True)
+        return path / name
+
+
+class LocalProvider:
+    def __init__(self, owner: str, confine: bool) -> None:
+        self._owner, self._confine = owner, confine
+        self._scratch = Scratch(owner)
+        self._opened: list[LocalSandbox] = []
+
+    async def survey(self, tasks: Sequence[Task]) -> Survey:
+        if not self._confine:
+            return Survey({}, {})
+        unconfined = "or set `sandbox.confine = false` to run plain processes."
+        if not shutil.which("bwrap"):
+            raise Refusal("The local sandbox needs bubblewrap, which is not installed.", f"Install it, {unconfined}")
+        try:
+            await tool("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true")
+        except SandboxFault as fault:
+            raise Refusal(f"bubblewrap cannot run here: {fault}", f"Allow user namespaces, {unconfined}") from None
+        return Survey({}, {"bubblewrap": (await tool("bwrap", "--version")).decode().split()[-1]})
+
+    async def probe(self) -> list[Path]:
+        return [self._scratch.root]
+
+    async def open(self, spec: Spec) -> LocalSandbox:
+        mark = f"{self._owner}-{spec.attempt}-{len(self._opened)}"
+        sandbox = LocalSandbox(self._scratch.new_folder(spec.attempt), spec, mark, self._confine)
+        self._opened.append(sandbox)
+        await sandbox.prepare()
+        return sandbox
+
+    async def sweep(self, doomed: Callable[[str], bool]) -> None:
+        await kill_marked(lambda mark: mark.startswith(f"{self._owner}-") and doomed(mark.split("-")[1]))
+        await self._scratch.sweep(doomed)
+
+    async def close(self) -> None:
+        for sandbox in self._opened:
+            sandbox.close()

@@ -1,0 +1,41 @@
+"""The one archive that furnishes a container before it starts."""
+
+import tarfile
+from pathlib import Path, PurePosixPath
+
+from watchbill.runner.sandboxes.interface import LOG_FOLDERS, VERIFIER_LOGS, Spec
+
+
+def pack(spec: Spec, workdir: str, anyone_writes: bool, to: Path) -> None:
+    with tarfile.open(to, "w") as archive:
+
+        def bare(place: str, kind: bytes) -> None:
+            member = tarfile.TarInfo(place.lstrip("/"))
+            member.type, member.mode = kind, 0o777
+            archive.addfile(member)
+
+        def seeded(member: tarfile.TarInfo) -> tarfile.TarInfo:
+            opened = (0o777 if member.isdir() else 0o666) if anyone_writes else 0
+            return _owned_by_root(member, opened)
+
+        def uploaded(member: tarfile.TarInfo) -> tarfile.TarInfo:
+            return _owned_by_root(member, 0o755 if member.isdir() or member.name.endswith(".sh") else 0o644)
+
+        # The engine merges a folder into a folder, but a file replaces it. So an empty file sent first
+        # clears what an agent planted, without running any program that the agent could have changed.
+        for place in LOG_FOLDERS:
+            if place == VERIFIER_LOGS:
+                bare(place, tarfile.REGTYPE)
+            bare(place, tarfile.DIRTYPE)
+        for child in spec.seed.iterdir() if spec.seed else ():
+            archive.add(child, str(PurePosixPath(workdir, child.name)).lstrip("/"), filter=seeded)
+        for place, source in spec.uploads.items():
+            bare(place, tarfile.REGTYPE)
+            archive.add(source, place.lstrip("/"), filter=uploaded)
+
+
+def _owned_by_root(member: tarfile.TarInfo, added_mode: int) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    member.mode |= added_mode
+    return member

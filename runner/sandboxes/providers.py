@@ -1,0 +1,51 @@
+"""Choosing the provider that a campaign names."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+from watchbill.protocols.campaign import Sandbox
+from watchbill.runner.sandboxes.interface import Provider, SandboxFault
+from watchbill.runner.sandboxes.local import LocalProvider
+
+ENGINE_PATIENCE_SEC = 300
+
+Result = TypeVar("Result")
+
+
+@asynccontextmanager
+async def provider_for(settings: Sandbox, owner: str) -> AsyncIterator[Provider]:
+    provider: Provider
+    if settings.kind == "local":
+        provider = LocalProvider(owner, settings.confine)
+    else:
+        from watchbill.runner.sandboxes.docker import DockerProvider  # aiohttp is slow to load.
+
+        provider = DockerProvider(owner)
+    try:
+        yield provider
+    finally:
+        await provider.close()
+
+
+async def patiently(provider: Provider, action: Callable[[], Awaitable[Result]]) -> Result:
+    """Do something to work that an agent has finished, waiting out a restart of the engine."""
+    for _ in range(2):
+        try:
+            return await action()
+        except SandboxFault as fault:
+            if fault.cause != "engine_lost":
+                raise
+        await engine_back(provider)
+    return await action()
+
+
+async def engine_back(provider: Provider) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(ENGINE_PATIENCE_SEC):
+            while True:
+                await asyncio.sleep(0.5)
+                with suppress(SandboxFault):
+                    await provider.probe()
+                    return

@@ -1,0 +1,106 @@
+"""A sandbox's files as a table. Archives are never unpacked and links never followed, so nothing can escape."""
+
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+MAX_TREE_BYTES = 16 * 1024**3
+MAX_TREE_FILES = 1_000_000
+_CHUNK = 1024**2
+
+
+class TreeTooLarge(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"it holds more than {MAX_TREE_BYTES // 1024**3} GiB or {MAX_TREE_FILES:,} files")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    kind: Literal["file", "link", "special"]
+    size: int = 0
+    executable: bool = False
+    link: str | None = None
+    holder: Path | None = None
+    offset: int = 0
+    """Where the content starts in `holder`, which is the file itself or an archive."""
+
+    def chunks(self) -> Iterator[bytes]:
+        """A file that has vanished, or has become something else, has no content."""
+        if self.holder is None:
+            return
+        with suppress(OSError), open(self.holder, "rb", opener=_plainly) as file:
+            file.seek(self.offset)
+            for start in range(0, self.size, _CHUNK):
+                yield file.read(min(_CHUNK, self.size - start)) or b""
+
+    def content(self) -> bytes:
+        return b"".join(self.chunks())
+
+
+Tree = dict[str, Entry]
+"""By path relative to the tree's root, with no folders."""
+
+
+def tree_of_folder(root: Path) -> Tree:
+    tree: Tree = {}
+    size = 0
+    for path, status in walk(root):
+        name = str(path.relative_to(root))
+        if stat.S_ISREG(status.st_mode):
+            tree[name] = Entry("file", status.st_size, bool(status.st_mode & stat.S_IXUSR), holder=path)
+        elif stat.S_ISLNK(status.st_mode):
+            with suppress(OSError):
+                tree[name] = Entry("link", link=os.readlink(path))
+        else:
+            tree[name] = Entry("special")
+        size += status.st_size
+        if size > MAX_TREE_BYTES or len(tree) > MAX_TREE_FILES:
+            raise TreeTooLarge
+    return tree
+
+
+def tree_of_archive(path: Path) -> Tree:
+    """Paths begin with the archived folder's own name."""
+    tree: Tree = {}
+    with tarfile.open(path, "r:") as archive:
+        for member in archive:
+            if member.isdir() or {"", ".", ".."} & set(member.name.split("/")):
+                continue
+            if member.isreg():
+                entry = Entry("file", member.size, bool(member.mode & stat.S_IXUSR), None, path, member.offset_data)
+            elif member.issym():
+                entry = Entry("link", link=member.linkname)
+            else:
+                entry = tree.get(member.linkname, Entry("special")) if member.islnk() else Entry("special")
+            tree[member.name] = entry
+            if len(tree) > MAX_TREE_FILES:
+                raise TreeTooLarge
+    return tree
+
+
+def subtree(tree: Tree, folder: str) -> Tree:
+    prefix = f"{folder}/"
+    return {name.removeprefix(prefix): entry for name, entry in tree.items() if name.startswith(prefix)}
+
+
+def walk(root: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Everything but folders. Whatever vanishes on the way is passed over."""
+    folders = [root]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append(Path(entry.path))
+                    else:
+                        yield Path(entry.path), status
+
+
+def _plainly(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

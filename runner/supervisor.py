@@ -1,0 +1,183 @@
+"""The runner's loop. Each pass brings the journal and the attempt processes into line with each other.
+
+Starting and resuming are the same thing: a pass needs nothing but the journal and what is on disk. Every
+intent is journalled before it is acted on, so the runner may be killed between any two lines.
+"""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from watchbill import __version__
+from watchbill.runner import agenda
+from watchbill.runner.following import Following
+from watchbill.runner.hosts import LocalHost
+from watchbill.runner.manifests import manifest_for
+from watchbill.runner.notifier import Notifier
+from watchbill.runner.server import CommandServer
+from watchbill.runner.upkeep import Upkeep
+from watchbill.state import records
+from watchbill.state.commands import Command, Operator
+from watchbill.state.freezing import Provenance, software_versions
+from watchbill.state.layout import CampaignDir
+from watchbill.state.records import utc_now
+from watchbill.state.rulings import rule_on
+from watchbill.state.views import Receipt, receipt_view
+from watchbill.state.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_PASS_EVERY_SEC = 1.0
+_LAUNCHES = 3
+"""Tries at starting a process for one attempt. Until it has begun, nothing has been spent."""
+_CANCEL_GRACE_SEC = 120
+
+
+def owner_of(folder: CampaignDir, campaign: str) -> str:
+    """The label on sandboxes. A copy of a campaign has another inode, so it never sweeps the original's."""
+    return f"{campaign}{folder.journal.stat().st_ino:x}"
+
+
+class Supervisor:
+    def __init__(self, writer: Writer) -> None:
+        folder = writer.folder
+        self._writer, self._ledger = writer, writer.ledger
+        self._woken = asyncio.Event()
+        owner = owner_of(folder, self._ledger.frozen.campaign)
+        sources = Path(Provenance.model_validate_json(folder.provenance.read_bytes()).campaign_file).parent
+        self._host = LocalHost(folder, owner, sources, self._woken.set)
+        self._upkeep = Upkeep(folder, self._ledger, owner, self._woken.set)
+        self._server = CommandServer(folder.socket(), self._ledger, self._obey)
+        self._notifier = Notifier(writer)
+        self._following: dict[str, Following] = {}
+        self._versions = software_versions()
+        self._here = socket.gethostname()
+        self._published = (0, 0.0)
+
+    async def run(self, ready: Callable[[], None]) -> None:
+        await self._upkeep.probe()
+        self._begin()
+        self._pass()
+        await self._server.open()
+        self._publish()
+        ready()
+        upkeep = asyncio.create_task(self._upkeep.keep_up())
+        while not agenda.is_over(self._ledger):
+            await self._rest()
+            self._pass()
+            self._publish()
+        upkeep.cancel()
+        self._server.close()
+        self._host.close()
+        await self._upkeep.sweep_last()
+        self._commit(records.RunnerEnded(at=utc_now()))
+        self._writer.publish_status()
+        self._notifier.linger()
+
+    def _begin(self) -> None:
+        operator, now = Operator.of(os.getuid()), utc_now()
+        self._commit(
+            records.RunnerStarted(at=now, pid=os.getpid(), host=self._here, version=__version__, operator=operator)
+        )
+        for request in self._ledger.open_requests():
+            if request.expires_at:
+                self._commit(agenda.renewal(request, now))
+
+    def _pass(self) -> None:
+        try:
+            for attempt in list(self._ledger.in_flight.values()):
+                self._attend(self._following.setdefault(attempt.id, Following(attempt)))
+            for verdict in list(agenda.gate_verdicts(self._ledger, utc_now())):
+                self._commit(verdict)
+            while change := agenda.hold_change(self._ledger, self._upkeep.trouble(utc_now()), utc_now()):
+                self._commit(change)
+            while run := agenda.next_start(self._ledger):
+                name, digest = secrets.token_hex(5), run.version.digest
+                self._commit(
+                    records.AttemptStarted(at=utc_now(), attempt=name, run=run.key, protocol=digest, host=self._here)
+                )
+                self._attend(self._following.setdefault(name, Following(self._ledger.attempts[name])))
+        except OSError as error:
+            log.warning("the next pass will try again: %s", error)
+
+    def _attend(self, following: Following) -> None:
+        attempt = following.attempt
+        if following.sealing:
+            if not following.sealing.done():
+                return
+            following.sealing.result()
+            following.sealing = None
+        # In this order, so that a process found gone has had all its events read.
+        alive = self._host.alive(attempt)
+        self._read_events(following)
+        if not alive and following.offset == 0 and following.launches < _LAUNCHES and not attempt.ordered_end:
+            self._host.start(attempt, manifest_for(attempt, self._ledger.frozen.campaign, self._versions))
+            following.launches += 1
+        elif not alive:
+            following.sealing = asyncio.create_task(self._seal(following))
+            return
+        for request in attempt.requests:
+            while record := agenda.due_for(request, utc_now()):
+                self._commit(record)
+        self._host.send(attempt, agenda.orders_for(attempt))
+        if attempt.ordered_end and not attempt.ordered_end.scored:
+            following.cancelled_since = following.cancelled_since or time.monotonic()
+            if time.monotonic() - following.cancelled_since > _CANCEL_GRACE_SEC:
+                self._host.kill(attempt)
+
+    def _read_events(self, following: Following) -> None:
+        for line in self._host.read_events(following.attempt, following.offset):
+            event = following.notice(line)
+            if event and (record := agenda.record_for(event, following.attempt, self._ledger, utc_now())):
+                self._commit(record)
+            following.offset += len(line)
+
+    async def _seal(self, following: Following) -> None:
+        attempt = following.attempt
+        if not following.cleaned_up:
+            await self._upkeep.sweep(also=attempt.id)
+            following.cleaned_up = True
+        try:
+            outcome, digest = await asyncio.to_thread(following.seal, self._writer.folder_of(attempt))
+            if outcome.termination == "infrastructure":
+                await self._upkeep.probe()  # Before a retry is spent on an engine that is still down.
+            self._host.forget(attempt)
+            self._commit(records.AttemptSealed(at=utc_now(), attempt=attempt.id, seal=digest, outcome=outcome))
+        except OSError as error:
+            log.warning("attempt %s will be sealed later: %s", attempt.id, error)
+            return
+        del self._following[attempt.id]
+        self._woken.set()
+
+    def _obey(self, command: Command, operator: Operator) -> Receipt:
+        # A request may have been withdrawn since the last pass.
+        for following in self._following.values():
+            self._read_events(following)
+        granted = rule_on(command, self._ledger, operator, utc_now())
+        self._commit(granted)
+        self._woken.set()
+        return receipt_view(self._ledger, granted)
+
+    def _commit(self, record: records.Record) -> None:
+        self._writer.commit(record)
+        self._notifier.consider(record)
+
+    def _publish(self) -> None:
+        seq, when = self._published
+        if seq != self._ledger.seq or time.monotonic() - when >= _PASS_EVERY_SEC:
+            self._writer.publish_status()
+            self._published = (self._ledger.seq, time.monotonic())
+
+    async def _rest(self) -> None:
+        now = utc_now()
+        expiries = [(each.expires_at - now).total_seconds() for each in self._ledger.open_requests() if each.expires_at]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(min([_PASS_EVERY_SEC, *expiries]), 0.02)):
+                await self._woken.wait()
+        self._woken.clear()

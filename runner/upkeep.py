@@ -1,0 +1,76 @@
+"""The host's fitness for new attempts, and the removal of what dead ones left behind."""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from watchbill.runner.sandboxes.interface import SandboxFault
+from watchbill.runner.sandboxes.providers import provider_for
+from watchbill.state.layout import CampaignDir
+from watchbill.state.ledger import Ledger
+from watchbill.state.records import Held
+
+log = logging.getLogger(__name__)
+
+_LAST_SWEEP_TRIES = 30
+
+
+class Upkeep:
+    def __init__(self, folder: CampaignDir, ledger: Ledger, owner: str, wake: Callable[[], None]) -> None:
+        self._ledger, self._owner, self._wake = ledger, owner, wake
+        self._volumes: set[Path] = {folder.root}
+        self._engine_fault: str | None = None
+        self._sweep_due = True
+
+    def trouble(self, now: datetime) -> Held | None:
+        if self._engine_fault:
+            return Held(at=now, cause="engine", reason=f"{self._engine_fault}. Starts go on when it is back")
+        floor = self._ledger.settings.min_free_mb
+        for volume in self._volumes:
+            with suppress(OSError):  # The engine's folder may be closed to us.
+                if (free := shutil.disk_usage(volume).free // 1024**2) < floor:
+                    reason = f"{volume} has {free} MiB of free disk, below the floor of {floor}. Starts go on above it"
+                    return Held(at=now, cause="disk", reason=reason)
+        return None
+
+    async def probe(self) -> None:
+        try:
+            async with provider_for(self._ledger.protocol.sandbox, self._owner) as provider:
+                self._volumes.update(await provider.probe())
+            self._engine_fault = None
+        except SandboxFault as fault:
+            self._engine_fault = str(fault)
+
+    async def sweep(self, also: str | None = None) -> None:
+        """Remove the sandboxes of attempts that are no longer in flight, and `also` of one about to be sealed."""
+        self._sweep_due = False
+        for settings in {
+            version.protocol.sandbox.kind: version.protocol.sandbox for version in self._ledger.versions
+        }.values():
+            try:
+                async with provider_for(settings, self._owner) as provider:
+                    await provider.sweep(lambda attempt: attempt == also or attempt not in self._ledger.in_flight)
+            except (SandboxFault, OSError) as fault:
+                log.warning("clean-up will be repeated: %s", fault)
+                self._sweep_due = True
+
+    async def keep_up(self) -> None:
+        pause = 1.0
+        while True:
+            if self._engine_fault:
+                await self.probe()
+                self._wake()
+            if self._sweep_due and not self._engine_fault:
+                await self.sweep()
+            await asyncio.sleep(pause := min(pause * 2, 60) if self._sweep_due and not self._engine_fault else 1)
+
+    async def sweep_last(self) -> None:
+        for _ in range(_LAST_SWEEP_TRIES):
+            await self.sweep()
+            if not self._sweep_due:
+                return
+            await asyncio.sleep(1)

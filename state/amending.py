@@ -1,0 +1,68 @@
+"""A deliberate change to a frozen protocol: a new version beside the old ones, with a receipt."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.frozen import Protocol
+from watchbill.protocols.models import digest_of
+from watchbill.protocols.text import storable
+from watchbill.state import client, commands, files, freezing
+from watchbill.state.reader import Reader
+from watchbill.state.records import Commanded
+from watchbill.state.views import Receipt
+
+_CHANGES_KEPT = 200
+
+
+def campaign_file_of(reader: Reader) -> Path:
+    """The file that the current version came from. It may have moved along with the directory, or be gone."""
+    provenance = freezing.Provenance.model_validate_json(reader.folder.provenance.read_bytes())
+    places = [Path(provenance.campaign_file), (reader.folder.root / provenance.campaign_file_relative).resolve()]
+    for receipt in reader.ledger.receipts:
+        if isinstance(receipt, Commanded) and isinstance(receipt.command, commands.Amend):
+            places.insert(0, Path(receipt.command.source))
+    return next((place for place in places if place.exists()), places[0])
+
+
+def amend(reader: Reader, protocol: Protocol, file: Path, reason: str, comparable: bool, name: str | None) -> Receipt:
+    changes = list(changes_between(reader.ledger.protocol, protocol))
+    if not changes:
+        raise Refusal(
+            f"{file} and its inputs describe the protocol that is already in force.", "Make the change first."
+        )
+    data = freezing.protocol_bytes(protocol)
+    command = commands.Amend(
+        replaces=reader.ledger.version.digest,
+        protocol=digest_of(data),
+        source=storable(str(file.absolute())),
+        reason=reason,
+        comparable=comparable,
+        changes=changes[:_CHANGES_KEPT],
+        claimed_name=name,
+    )
+    freezing.store_inputs(reader.folder, protocol, file.parent)
+    if not (path := reader.folder.protocol(command.protocol)).exists():
+        files.write_once(path, data)
+    return client.submit(reader.folder, command)
+
+
+def changes_between(old: Protocol, new: Protocol) -> Iterator[str]:
+    for kind, before, after in (
+        ("task", {task.name: task for task in old.tasks}, {task.name: task for task in new.tasks}),
+        ("arm", old.arms, new.arms),
+        ("rule", {rule.name: rule for rule in old.approvals}, {rule.name: rule for rule in new.approvals}),
+        ("input", {each.source: each for each in old.inputs}, {each.source: each for each in new.inputs}),
+        ("image", old.images, new.images),
+    ):
+        for name in sorted(before.keys() | after.keys()):
+            if before.get(name) != after.get(name):
+                yield f"{kind} {name} {'added' if name not in before else 'changed' if name in after else 'removed'}"
+    if [rule.name for rule in old.approvals] != [rule.name for rule in new.approvals]:
+        yield "the order of rules changed"
+    listed = {"tasks", "arms", "approvals", "inputs", "images"}
+    yield from (
+        f"{key} changed"
+        for key in Protocol.model_fields
+        if key not in listed and getattr(old, key) != getattr(new, key)
+    )

@@ -1,0 +1,106 @@
+"""`verify`: the chain, the frozen inputs, every seal, and every receipt replayed against its rule."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.models import Stored
+from watchbill.protocols.text import storable
+from watchbill.state import files, freezing, journal, seals
+from watchbill.state.journal import Damage
+from watchbill.state.layout import CampaignDir
+from watchbill.state.ledger import Ledger
+from watchbill.state.reader import Reader
+from watchbill.state.records import Record, RequestDecided
+from watchbill.state.rulings import receipt_for
+
+SHORTEST_HEAD = 12
+
+
+class Audit(Stored):
+    ok: bool
+    head: str | None
+    records: int
+    seals: int
+    receipts: int
+    problems: list[str]
+
+
+class _Auditor(Reader):
+    def __init__(self, folder: CampaignDir) -> None:
+        super().__init__(folder)
+        self.problems: list[str] = []
+        self.heads = [self.head.hash]
+
+    def _take(self, record: Record, head: journal.Head) -> None:
+        if isinstance(record, RequestDecided) and not _was_permitted(record, self.ledger):
+            self.problems.append(f"journal.jsonl line {head.seq}: no rule permitted this receipt for {record.request}.")
+        super()._take(record, head)
+        self.heads.append(head.hash)
+
+
+def audit(folder: CampaignDir, head: str | None = None) -> Audit:
+    if head is not None and len(head) < SHORTEST_HEAD:
+        raise Refusal(f"`{head}` is too short to be a head.", f"Give at least {SHORTEST_HEAD} of its characters.")
+    try:
+        auditor = _Auditor(folder)
+    except Damage as damage:
+        return Audit(ok=False, head=None, records=0, seals=0, receipts=0, problems=[damage.cause])
+    problems = auditor.problems
+    try:
+        auditor.refresh()
+        problems += _loose_ends(auditor)
+    except Damage as damage:
+        problems.append(damage.cause)
+    if head is not None and not any(each.startswith(head.lower()) for each in auditor.heads):
+        problems.append(f"The journal never had the head {head}: it was cut short or rewritten.")
+    problems += _broken_evidence(auditor)
+    ledger = auditor.ledger
+    return Audit(
+        ok=not problems,
+        head=auditor.head.hash,
+        records=auditor.head.seq,
+        seals=len(ledger.attempts) - len(ledger.in_flight),
+        receipts=len(ledger.receipts),
+        problems=[storable(each) for each in problems],
+    )
+
+
+def _was_permitted(receipt: RequestDecided, ledger: Ledger) -> bool:
+    with suppress(KeyError, Refusal):
+        granted = receipt_for(ledger.requests[receipt.request], receipt.decision, receipt.by, receipt.at)
+        unsigned = receipt.model_copy(update={"operator": None, "claimed_name": None, "note": None})
+        return granted.model_dump() == unsigned.model_dump() and bool(receipt.operator) == (receipt.by == "operator")
+    return False
+
+
+def _loose_ends(reader: Reader) -> Iterator[str]:
+    """Signs of a journal that has lost its end. A live runner is allowed to be in the middle of a step."""
+    folder = reader.folder
+    stored = [each for kind in ("attempts", "gate") for each in (folder.root / kind).glob("*/")]
+    size, was_alive = folder.journal.stat().st_size, reader.runner_alive
+    reader.refresh()
+    if size > reader.head.offset and not (was_alive or reader.runner_alive):
+        yield f"journal.jsonl line {reader.head.seq + 1} is torn. After a crash, `watchbill resume` sets it aside."
+    for each in stored:
+        if each.name not in reader.ledger.attempts:
+            yield f"{each.relative_to(folder.root)} is not in the journal."
+
+
+def _broken_evidence(reader: Reader) -> Iterator[str]:
+    folder, ledger = reader.folder, reader.ledger
+    if not folder.provenance.is_file() or files.file_digest(folder.provenance) != ledger.frozen.provenance:
+        yield "provenance.json is missing or has changed."
+    copies = (problem for version in ledger.versions for problem in freezing.damaged_copies(folder, version.protocol))
+    yield from (f"{problem}." for problem in dict.fromkeys(copies))
+    for attempt in ledger.attempts.values():
+        if attempt.seal is None:
+            continue
+        place = reader.folder_of(attempt)
+        found = list(seals.broken(place, attempt))
+        found += [
+            f"request {each.id} is not the text that was journalled"
+            for each in attempt.requests
+            if not reader.body_of(each)
+        ]
+        yield from (f"{place.root.relative_to(folder.root)}: {problem}." for problem in found)

@@ -1,0 +1,50 @@
+"""Packing a campaign for hand-over."""
+
+import os
+import tarfile
+from pathlib import Path
+
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.models import Stored
+from watchbill.state import files, locks
+from watchbill.state.audit import audit
+from watchbill.state.journal import Damage
+from watchbill.state.layout import CampaignDir
+
+
+class Export(Stored):
+    archive: str
+    sha256: str
+    checksum_file: str
+    head: str | None
+
+
+def export(folder: CampaignDir, archive: Path) -> Export:
+    checksum = archive.with_name(f"{archive.name}.sha256")
+    for path in (archive, checksum):
+        if os.path.lexists(path):
+            raise Refusal(f"{path} already exists.", "Choose another --out.")
+    if any(locks.is_held(lock) for lock in folder.live.glob("*.lock")):
+        raise Refusal("The campaign is still at work.", "Let it finish, or `watchbill stop` it and `wait`.")
+    checked = audit(folder)
+    if not checked.ok:
+        raise Damage(f"The campaign does not verify, so it was not packed: {checked.problems[0]}")
+    names = {*folder.STORED, *folder.PROJECTED, *(each.name for each in folder.root.glob("protocol.*.toml"))}
+    draft = files.draft_of(archive)
+    try:
+        with tarfile.open(draft, "w:gz", compresslevel=6) as packed:
+            for name in sorted(name for name in names if (folder.root / name).exists()):
+                packed.add(folder.root / name, f"{folder.root.resolve().name}/{name}", filter=_ownerless)
+        files.sync(draft)
+        draft.rename(archive)
+    finally:
+        draft.unlink(missing_ok=True)
+    digest = files.file_digest(archive)
+    files.write_once(checksum, b"%s  %s\n" % (digest.encode(), os.fsencode(archive.name)))
+    return Export(archive=str(archive), sha256=digest, checksum_file=str(checksum), head=checked.head)
+
+
+def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member
