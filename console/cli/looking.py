@@ -1,0 +1,164 @@
+"""Commands that read a campaign. They need no runner, and change nothing in its directory."""
+
+from pathlib import Path
+
+import click
+
+from watchbill.console.cli import options
+from watchbill.protocols.errors import Refusal
+
+
+@click.command()
+@click.argument("directory", metavar="[DIR]", type=options.PATH, required=False)
+@click.option("--read-only", is_flag=True, help="Look, but give no decisions or commands.")
+def attach(directory: Path | None, read_only: bool) -> int:
+    """Open the console on a live or finished campaign.
+
+    With no DIR, choose among your recent campaigns. Quitting only detaches.
+    """
+    from watchbill.state.layout import CampaignDir
+    from watchbill.state.recent import recent_campaigns, remember
+
+    folder = CampaignDir.existing(directory) if directory else None
+    if folder is None and not options.on_terminal():
+        from watchbill.console.cli.printing import say
+
+        say("\n".join(str(each.root) for each in recent_campaigns()) or "No recent campaigns.")
+        return 0
+    if not options.on_terminal():
+        raise Refusal("The console needs a terminal.", "Use `ssh -t`, or `watchbill status DIR`.")
+    from watchbill.console.app.main import open_console
+
+    if folder:
+        remember(folder)
+    return open_console(folder, read_only)
+
+
+@click.command()
+@options.directory
+@options.as_json
+def status(directory: Path, as_json: bool) -> None:
+    """Show the campaign's state, its counts and the attempts in flight."""
+    from watchbill.console.cli.printing import print_json
+    from watchbill.console.cli.summaries import print_status
+    from watchbill.state.reader import Reader
+    from watchbill.state.records import utc_now
+    from watchbill.state.views import campaign_status
+
+    reader = Reader.open(directory)
+    view = campaign_status(reader, utc_now())
+    print_json(view) if as_json else print_status(view, reader)
+
+
+@click.command()
+@options.directory
+@options.as_json
+def approvals(directory: Path, as_json: bool) -> None:
+    """Show the requests that wait, the first to expire first."""
+    from watchbill.console.cli.printing import print_json, say, warn
+    from watchbill.console.cli.summaries import print_approval
+    from watchbill.state.reader import Reader
+    from watchbill.state.records import utc_now
+    from watchbill.state.views import approval_view
+
+    reader = Reader.open(directory)
+    views = [approval_view(reader, request, utc_now()) for request in reader.ledger.open_requests()]
+    if as_json:
+        return print_json(views)
+    for view in views:
+        print_approval(view, reader)
+        say()
+    if reader.state == "down":
+        warn(f"The runner is down, so nothing can be decided. Start it with: {reader.resume_command}")
+    return None if views else say("No request is waiting.")
+
+
+@click.command()
+@options.directory
+@options.as_json
+def receipts(directory: Path, as_json: bool) -> None:
+    """List every decision and every operator's command."""
+    from watchbill.console.cli.printing import print_json
+    from watchbill.console.cli.summaries import print_receipts
+    from watchbill.state.reader import Reader
+    from watchbill.state.views import receipt_view
+
+    ledger = Reader.open(directory).ledger
+    views = [receipt_view(ledger, record) for record in ledger.receipts]
+    print_json(views) if as_json else print_receipts(views)
+
+
+@click.command()
+@options.directory
+@options.as_json
+def results(directory: Path, as_json: bool) -> None:
+    """List each run's outcome, in the seeded order."""
+    from watchbill.console.cli.printing import print_json, say
+    from watchbill.console.cli.summaries import print_results, print_tallies
+    from watchbill.state.reader import Reader
+    from watchbill.state.views import result_view
+
+    ledger = Reader.open(directory).ledger
+    if ledger.blinded:
+        raise Refusal("This campaign is blinded until it finishes.", "`watchbill status DIR` shows its progress.")
+    views = [result_view(run) for run in ledger.runs.values()]
+    if as_json:
+        return print_json(views)
+    print_results(views)
+    say()
+    print_tallies(ledger)
+    return (
+        say(f"{len(ledger.excluded)} runs were excluded by the gate; `status` says why.") if ledger.excluded else None
+    )
+
+
+@click.command()
+@options.directory
+@click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up, with status 1.")
+@options.as_json
+def wait(directory: Path, timeout: float | None, as_json: bool) -> int:
+    """Return when the campaign has finished or stopped, and cleaned up."""
+    from watchbill.console.cli.watching import conclude, until_ended
+    from watchbill.state.reader import Reader
+
+    reader = Reader.open(directory)
+    if not until_ended(reader, reader.refresh, timeout):
+        raise Refusal(f"The campaign is still {reader.state} after {timeout:g} s.", "`watchbill status DIR` shows why.")
+    return conclude(reader, as_json)
+
+
+@click.command()
+@options.directory
+@click.option("--head", metavar="HASH", help="A journal head that you kept elsewhere; it must be in the chain.")
+@options.as_json
+def verify(directory: Path, head: str | None, as_json: bool) -> int:
+    """Audit the journal, the receipts and the sealed evidence."""
+    from watchbill.console.cli.printing import print_json, say
+    from watchbill.state.audit import audit
+    from watchbill.state.layout import CampaignDir
+
+    found = audit(CampaignDir.existing(directory), head)
+    if as_json:
+        print_json(found)
+    elif found.ok:
+        say(f"Verified {found.records} records, {found.seals} seals and {found.receipts} receipts.\nHead: {found.head}")
+    else:
+        say("\n".join(["The audit FAILED.", *found.problems]))
+    return 0 if found.ok else 2
+
+
+@click.command()
+@options.directory
+@click.option("--out", type=options.PATH, metavar="FILE", help="The archive. By default it lies beside DIR.")
+@options.as_json
+def export(directory: Path, out: Path | None, as_json: bool) -> None:
+    """Pack a campaign as a .tar.gz, with its checksum."""
+    from watchbill.console.cli.printing import print_json, say
+    from watchbill.state import exporting
+    from watchbill.state.layout import CampaignDir
+
+    folder = CampaignDir.existing(directory)
+    made = exporting.export(folder, (out or Path(f"{folder.root.resolve()}.tar.gz")).absolute())
+    if as_json:
+        return print_json(made)
+    return say(f"Wrote {made.archive}\nSHA-256: {made.sha256}, also in {made.checksum_file}\nHead: {made.head}")

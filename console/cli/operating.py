@@ -1,0 +1,142 @@
+"""Commands that steer a campaign. Each leaves a receipt."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from watchbill.console.cli import options
+
+if TYPE_CHECKING:
+    from watchbill.state.commands import Command
+    from watchbill.state.views import Receipt
+
+_run = click.argument("run", metavar="RUN")
+_reason = click.option("--reason", required=True, callback=options.short_text, help="Why; it goes in the receipt.")
+
+
+def give(directory: Path, command: "Command", as_json: bool) -> None:
+    from watchbill.state.client import submit
+    from watchbill.state.layout import CampaignDir
+
+    _show(directory, submit(CampaignDir.existing(directory), command), as_json)
+
+
+@click.command()
+@options.directory
+@options.signature
+@options.as_json
+def pause(directory: Path, as_json: bool, **signature: Any) -> None:
+    """Start no new attempt until `resume`. Those in flight go on."""
+    from watchbill.state.commands import Pause
+
+    give(directory, Pause(**signature), as_json)
+
+
+@click.command()
+@options.directory
+@click.option("--now", is_flag=True, help="Interrupt all attempts in flight; `resume` runs them anew.")
+@options.signature
+@options.as_json
+def stop(directory: Path, as_json: bool, **fields: Any) -> None:
+    """Let the attempts in flight finish, then end the runner."""
+    from watchbill.runner import launching
+    from watchbill.state.commands import Stop
+    from watchbill.state.layout import CampaignDir
+
+    _show(directory, launching.stop(CampaignDir.existing(directory), Stop(**fields)), as_json)
+
+
+@click.command()
+@options.directory
+@_run
+@_reason
+@options.signature
+@options.as_json
+def cancel(directory: Path, run: str, as_json: bool, **fields: Any) -> None:
+    """End one run for good, unscored.
+
+    RUN is TASK/ARM/REPETITION, or the id of one of its attempts.
+    """
+    from watchbill.state.commands import Cancel
+    from watchbill.state.reader import Reader
+    from watchbill.state.rulings import find_run
+
+    give(directory, Cancel(run=find_run(Reader.open(directory).ledger, run).key, **fields), as_json)
+
+
+@click.command()
+@options.directory
+@_run
+@options.signature
+@options.as_json
+def retry(directory: Path, run: str, as_json: bool, **signature: Any) -> None:
+    """Grant one more attempt after infrastructure retries are spent.
+
+    RUN is TASK/ARM/REPETITION, or the id of one of its attempts. A scored run can never be retried.
+    """
+    from watchbill.state.commands import Retry
+    from watchbill.state.reader import Reader
+    from watchbill.state.rulings import find_run
+
+    give(directory, Retry(run=find_run(Reader.open(directory).ledger, run).key, **signature), as_json)
+
+
+@click.command("set")
+@options.directory
+@options.settings
+@options.signature
+@options.as_json
+def set_(directory: Path, as_json: bool, **fields: Any) -> None:
+    """Change the concurrency or another operating setting.
+
+    An empty --notify or --group clears it.
+    """
+    from watchbill.runner.launching import require_group
+    from watchbill.state.commands import Set
+
+    require_group(fields["group"])
+    give(directory, Set(**fields), as_json)
+
+
+@click.command()
+@options.directory
+@_reason
+@click.option(
+    "--comparable/--not-comparable", default=None, help="Whether earlier runs stay comparable with later ones."
+)
+@click.option("--file", type=options.PATH, help="The campaign file, if not the one that was last frozen.")
+@options.claimed_name
+@options.as_json
+def amend(
+    directory: Path, reason: str, comparable: bool | None, file: Path | None, claimed_name: str | None, as_json: bool
+) -> None:
+    """Record a deliberate change as a new protocol version.
+
+    Edit the campaign file or its inputs first. Attempts that have begun keep their version.
+    """
+    from watchbill.runner.launching import preflight
+    from watchbill.state import amending
+    from watchbill.state.reader import Reader
+
+    if comparable is None:
+        raise click.UsageError("Say whether earlier runs stay comparable: --comparable or --not-comparable.")
+    reader = Reader.open(directory)
+    file = file or amending.campaign_file_of(reader)
+    protocol, _ = preflight(file, reader.ledger.protocol.selection)
+    _show(directory, amending.amend(reader, protocol, file, reason, comparable, claimed_name), as_json)
+
+
+def _show(directory: Path, receipt: "Receipt", as_json: bool) -> None:
+    from watchbill.console.cli.printing import print_json, say
+    from watchbill.console.cli.summaries import print_receipt
+    from watchbill.state.reader import Reader
+
+    if as_json:
+        return print_json(receipt)
+    print_receipt(receipt)
+    for change in (receipt.arguments or {}).get("changes", ()):
+        say(f"  {change}")
+    if receipt.kind == "command" and (reader := Reader.open(directory)).state in ("down", "stopped"):
+        say(f"No runner is up. Go on with: {reader.resume_command}")
+    return None

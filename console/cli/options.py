@@ -1,0 +1,77 @@
+"""Arguments and options that several commands share."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Decorator = Callable[[Function], Function]
+
+PATH = click.Path(path_type=Path)
+
+
+def _all_of(*decorators: Decorator[Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def short_text(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    from watchbill.state.commands import MAX_NOTE
+
+    if text is not None and len(text.encode(errors="backslashreplace")) > MAX_NOTE:
+        raise click.BadParameter(f"it is longer than {MAX_NOTE} bytes. Shorten it.")
+    return text
+
+
+directory = click.argument("directory", metavar="DIR", type=PATH)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+claimed_name = click.option("--name", "claimed_name", callback=short_text, help="Your name, recorded as claimed.")
+signature = _all_of(
+    click.option("--note", callback=short_text, help="For the receipt; never sent to an agent."), claimed_name
+)
+selection = _all_of(
+    click.option("--task", "include", multiple=True, metavar="GLOB", help="Only tasks with this name."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Not tasks with this name."),
+    click.option("--category", multiple=True, help="Only tasks of this category."),
+    click.option("--difficulty", multiple=True, help="Only tasks of this difficulty."),
+    click.option("--language", multiple=True, help="Only tasks in this language."),
+    click.option("--arm", "arms", multiple=True, help="Only this arm."),
+    click.option("--max-tasks", type=click.IntRange(min=1), metavar="N", help="At most the first N tasks."),
+)
+settings = _all_of(
+    click.option("--concurrency", type=click.IntRange(1, 1000), metavar="N", help="Attempts at once (at first 4)."),
+    click.option(
+        "--min-free-mb",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Pause new starts below this much free disk (at first 1024).",
+    ),
+    click.option(
+        "--notify",
+        metavar="COMMAND",
+        callback=short_text,
+        help="A shell command, given JSON when a request waits or the campaign pauses itself or ends.",
+    ),
+    click.option("--group", metavar="NAME", callback=short_text, help="Let this Unix group give commands."),
+)
+manner = _all_of(
+    click.option("--plain", is_flag=True, help="Print lines until the end. This is the default with no terminal."),
+    click.option("--detach", is_flag=True, help="Return as soon as the runner is ready."),
+    as_json,
+)
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The options that were used, with lists for those that repeat."""
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in values.items() if v is not None and v != ()}
+
+
+def on_terminal() -> bool:
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout))

@@ -1,0 +1,77 @@
+"""What `check` prints: the plan that a campaign file resolves to."""
+
+from itertools import islice
+
+from watchbill.console.cli.printing import print_table, say, warn
+from watchbill.protocols.campaign import Arm, Rule
+from watchbill.protocols.frozen import Protocol, Task
+from watchbill.protocols.models import Stored, digest_of
+from watchbill.protocols.schedule import schedule
+from watchbill.protocols.text import duration
+from watchbill.protocols.warnings import warnings_about
+from watchbill.state.freezing import protocol_bytes
+
+_TASKS_SHOWN = 20
+
+
+class Plan(Stored):
+    name: str
+    protocol: str
+    track: str
+    repetitions: int
+    runs: int
+    gate: bool
+    tasks: list[Task]
+    arms: dict[str, Arm]
+    approvals: list[Rule]
+    images: dict[str, str]
+    warnings: list[str]
+
+
+def plan_of(protocol: Protocol) -> Plan:
+    return Plan(
+        **{key: getattr(protocol, key) for key in Plan.model_fields.keys() & Protocol.model_fields.keys()},
+        protocol=digest_of(protocol_bytes(protocol)),
+        runs=protocol.run_count,
+        warnings=warnings_about(protocol),
+    )
+
+
+def print_plan(protocol: Protocol) -> None:
+    plan = plan_of(protocol)
+    say(f"{plan.name}: protocol {plan.protocol[:12]}, {plan.track} track, {protocol.sandbox.kind} sandbox")
+    gate = ", after the gate" if plan.gate else ""
+    shape = f"{len(plan.tasks)} x {len(plan.arms)} x {plan.repetitions}"
+    say(f"{plan.runs} runs (tasks x arms x repetitions = {shape}){gate}")
+    say(f"Seed {protocol.seed} begins with {', '.join(map(str, islice(schedule(protocol), 3)))}\n")
+    print_table(
+        ("TASK", "DIGEST", "IMAGE", "NETWORK", "DEADLINE"),
+        (
+            (task.name, task.digest[7:19], task.image or "-", task.agent_network, _deadline(protocol, task))
+            for task in plan.tasks[:_TASKS_SHOWN]
+        ),
+    )
+    say(f"... and {len(plan.tasks) - _TASKS_SHOWN} more; --json lists all\n" if len(plan.tasks) > _TASKS_SHOWN else "")
+    print_table(
+        ("ARM", "AGENT", "MODE", "RUNS"),
+        (
+            (name, arm.agent, arm.mode or "-", arm.script or " ".join(arm.command) or "-")
+            for name, arm in plan.arms.items()
+        ),
+    )
+    if plan.approvals:
+        say()
+        print_table(("RULE", "ARMS", "ON", "BY", "ALLOWS", "MAX", "EXPIRY"), map(_rule_row, plan.approvals))
+    for warning in plan.warnings:
+        warn(warning)
+
+
+def _deadline(protocol: Protocol, task: Task) -> str:
+    seconds = protocol.limits.agent_sec or task.agent_sec
+    return duration(seconds) if seconds else "none"
+
+
+def _rule_row(rule: Rule) -> tuple[object, ...]:
+    expiry = f"{rule.on_expiry} after {duration(rule.expires_sec)}" if rule.expires_sec else "never"
+    most = "no limit" if rule.max is None else rule.max
+    return (rule.name, ", ".join(rule.arms or ()), rule.on, rule.by, ", ".join(rule.allow), most, expiry)

@@ -1,0 +1,116 @@
+"""Commands that prepare and start work."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from watchbill.console.cli import options
+from watchbill.protocols.errors import Refusal
+
+
+@click.command()
+@click.option("--out", type=options.PATH, metavar="DIR", help="Keep the campaign here, not in a temporary folder.")
+@click.option("--plain", is_flag=True, help="No console: a script gives the approvals.")
+@options.as_json
+def demo(out: Path | None, plain: bool, as_json: bool) -> int:
+    """Run a small, real campaign with no key and no Docker."""
+    import tempfile
+
+    from watchbill.console.cli.watching import Signals, watch
+    from watchbill.console.demo.campaign import SETTINGS, write_demo
+    from watchbill.protocols.campaign import Selection
+    from watchbill.runner.launching import start
+    from watchbill.state.freezing import require_vacant
+    from watchbill.state.layout import CampaignDir
+
+    plain = plain or as_json or not options.on_terminal()
+    out = out or Path(tempfile.mkdtemp(prefix="watchbill-demo-"))
+    require_vacant(CampaignDir(out))
+    file = write_demo(out / "demo-source", watched=not plain)
+    signals = Signals()
+    folder = start(file, Selection(), out, SETTINGS, frozen=signals.catch)
+    return watch(folder, signals, plain=plain, detach=False, as_json=as_json)
+
+
+@click.command()
+@click.argument("file", type=options.PATH, default="campaign.toml")
+def init(file: Path) -> None:
+    """Write a commented campaign file, and a first task if there is none."""
+    from watchbill.console.cli.printing import say
+    from watchbill.console.demo.starter import write_starter
+
+    for path in write_starter(file / "campaign.toml" if file.is_dir() else file):
+        say(f"Wrote {path}")
+    say(f"Edit it, then: watchbill check {file / 'campaign.toml' if file.is_dir() else file}")
+
+
+@click.command()
+@click.argument("file", type=options.PATH)
+@options.selection
+@options.as_json
+def check(file: Path, as_json: bool, **selection: Any) -> None:
+    """Preflight a campaign file and print the resolved plan."""
+    from watchbill.console.cli.plans import plan_of, print_plan
+    from watchbill.console.cli.printing import print_json
+    from watchbill.protocols.campaign import Selection
+    from watchbill.runner.launching import preflight
+
+    protocol, _ = preflight(file, Selection(**options.given(**selection)))
+    print_json(plan_of(protocol)) if as_json else print_plan(protocol)
+
+
+@click.command()
+@click.argument("file", type=options.PATH)
+@click.option("--out", type=options.PATH, metavar="DIR", required=True, help="The new campaign's directory.")
+@options.settings
+@options.selection
+@options.manner
+def run(file: Path, out: Path, plain: bool, detach: bool, as_json: bool, **chosen: Any) -> int:
+    """Freeze a campaign file and start it. On a terminal, open the console."""
+    from watchbill.console.cli.printing import warn
+    from watchbill.console.cli.watching import Signals, watch
+    from watchbill.protocols.campaign import Selection
+    from watchbill.protocols.frozen import Protocol
+    from watchbill.protocols.warnings import warnings_about
+    from watchbill.runner.launching import start
+    from watchbill.state.commands import Settings
+
+    def frozen(protocol: Protocol) -> None:
+        signals.catch()
+        for warning in warnings_about(protocol):
+            warn(warning)
+
+    _require_one_manner(plain, detach)
+    signals = Signals()
+    settings = Settings(**options.given(**{key: chosen.pop(key) for key in Settings.model_fields}))
+    folder = start(file, Selection(**options.given(**chosen)), out, settings, frozen)
+    return watch(folder, signals, plain, detach, as_json)
+
+
+@click.command()
+@options.directory
+@options.settings
+@options.signature
+@options.manner
+def resume(directory: Path, plain: bool, detach: bool, as_json: bool, **chosen: Any) -> int:
+    """Lift a pause, or restart a stopped or dead runner.
+
+    Live attempts are adopted, finished ones are sealed, and no agent is run again.
+    """
+    from watchbill.console.cli.watching import Signals, watch
+    from watchbill.runner import launching
+    from watchbill.state.commands import Resume, Set
+    from watchbill.state.layout import CampaignDir
+
+    _require_one_manner(plain, detach)
+    folder, signals = CampaignDir.existing(directory), Signals()
+    signature = {key: chosen[key] for key in ("note", "claimed_name")}
+    started = launching.resume(folder, Set(**chosen), Resume(**signature), checked=signals.catch)
+    # Lifting a pause is an order like `pause`, and returns at once unless asked to stay.
+    return watch(folder, signals, plain, detach or not (started or plain), as_json)
+
+
+def _require_one_manner(plain: bool, detach: bool) -> None:
+    if plain and detach:
+        raise Refusal("--plain and --detach exclude each other.", "Give one of them.")

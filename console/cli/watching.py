@@ -1,0 +1,119 @@
+"""Staying with a campaign after it has started: in the console, as plain lines, or in silence."""
+
+import os
+import shlex
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from watchbill.console.cli import options
+from watchbill.console.cli.printing import print_json, say, warn
+from watchbill.console.cli.summaries import print_status, print_tallies
+from watchbill.protocols.errors import Refusal
+from watchbill.state import records
+from watchbill.state.client import submit
+from watchbill.state.commands import Stop
+from watchbill.state.entries import request_id
+from watchbill.state.layout import CampaignDir
+from watchbill.state.narration import narrate
+from watchbill.state.reader import Reader
+from watchbill.state.views import campaign_status
+
+_POLL_SEC = 0.1
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+
+
+class Signals:
+    """The first SIGINT or SIGTERM asks for an orderly stop; a second one exits at once."""
+
+    def __init__(self) -> None:
+        self.caught: int | None = None
+
+    def catch(self, *_: object) -> None:
+        for number in _STOPPING:
+            signal.signal(number, self._handle)
+
+    def release(self) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _handle(self, number: int, _: object) -> None:
+        if self.caught:
+            os._exit(128 + number)
+        self.caught = number
+
+
+def watch(folder: CampaignDir, signals: Signals, plain: bool, detach: bool, as_json: bool) -> int:
+    if signals.caught or (not detach and (plain or as_json or not options.on_terminal())):
+        return _follow(folder, signals, as_json)
+    signals.release()
+    if detach:
+        return conclude(Reader.open(folder.root), as_json)
+    from watchbill.console.app.main import open_console
+
+    return open_console(folder) or conclude(Reader.open(folder.root), as_json=False)
+
+
+def until_ended(reader: Reader, each_turn: Callable[[], None], timeout: float | None = None) -> bool:
+    """Wait until the runner has let go of the lock, which is after its last write. False if time ran out."""
+    began = time.monotonic()
+    while True:
+        each_turn()
+        if not reader.runner_alive:
+            return True
+        if timeout is not None and time.monotonic() - began >= timeout:
+            return False
+        time.sleep(_POLL_SEC)
+
+
+def conclude(reader: Reader, as_json: bool) -> int:
+    """Say where the campaign stands, and give the exit status for that."""
+    status = campaign_status(reader, records.utc_now())
+    place = shlex.quote(str(reader.folder.root))
+    if as_json:
+        print_json(status)
+    else:
+        print_status(status, reader)
+        if status.state in ("finished", "stopped") and status.runs.planned and not reader.ledger.blinded:
+            say()
+            print_tallies(reader.ledger)
+        say()
+        say(f"{'Look at' if status.state == 'finished' else 'Watch'} it with: watchbill attach {place}")
+    if status.state == "down":
+        raise Refusal("The runner is down. Attempts in flight are unharmed.", f"Go on with: {reader.resume_command}")
+    if status.state == "finished" and not status.runs.planned:
+        warn("No task passed the gate, so no agent was run.")
+        return 2
+    return 0
+
+
+def _follow(folder: CampaignDir, signals: Signals, as_json: bool) -> int:
+    reader = Reader.open(folder.root)
+    shown_from = reader.ledger.runner.at if reader.ledger.runner else records.utc_now()
+    reader, asked_to_stop = Reader(folder), False
+
+    def turn() -> None:
+        nonlocal asked_to_stop
+        if signals.caught and not asked_to_stop:
+            asked_to_stop = True
+            with suppress(Refusal):  # It has ended by itself.
+                submit(folder, Stop(now=True, note=signal.Signals(signals.caught).name))
+            warn("Stopping, and sealing the evidence. A second signal exits at once.")
+        for record in reader.advance():
+            if not as_json and record.at >= shown_from:
+                _print_record(record, reader)
+
+    until_ended(reader, turn)
+    if not as_json:
+        say()
+    status = conclude(reader, as_json)
+    return 128 + signals.caught if signals.caught else status
+
+
+def _print_record(record: records.Record, reader: Reader) -> None:
+    say(narrate(record, reader.ledger).at(record.at, "%H:%M:%S"))
+    if isinstance(record, records.RequestOpened):
+        request = reader.ledger.requests[request_id(record.attempt, record.number)]
+        if request.permit(record.at).by == "operator":
+            say(f"{'':18}read it with: watchbill approvals {shlex.quote(str(reader.folder.root))}")

@@ -1,0 +1,62 @@
+"""Small bug-fixing problems, and writing one as a Harbor task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+_VERIFIER = """\
+#!/bin/bash
+# The variables let this run with no confinement too; in a container they are /tests and /logs.
+if PYTHONPATH=. python3 -B "$WATCHBILL_TESTS/check.py"; then reward=1; else reward=0; fi
+echo "$reward" > "$WATCHBILL_LOGS/verifier/reward.txt"
+"""
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    instruction: str
+    buggy: str
+    fixed: str
+    checks: str
+
+    @property
+    def file(self) -> str:
+        return f"{self.name}.py"
+
+
+MEDIAN = Problem(
+    "median",
+    "`median` in median.py is wrong for an even number of values. Fix it.",
+    "def median(values):\n    ordered = sorted(values)\n    return ordered[len(ordered) // 2]\n",
+    "def median(values):\n    ordered = sorted(values)\n    middle = len(ordered) // 2\n"
+    "    return (ordered[middle] + ordered[~middle]) / 2\n",
+    "assert median([3, 1, 2]) == 2\nassert median([4, 1, 3, 2]) == 2.5\n",
+)
+LEAP = Problem(
+    "leap",
+    "`leap` in leap.py says that 1900 was a leap year. Make it follow the Gregorian calendar.",
+    "def leap(year):\n    return year % 4 == 0\n",
+    "def leap(year):\n    return year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)\n",
+    "assert leap(2024)\nassert not leap(1900)\nassert leap(2000), '2000 was a leap year'\n",
+)
+CHUNKS = Problem(
+    "chunks",
+    "`chunks` in chunks.py loses the last items when they do not fill a chunk. Fix it.",
+    "def chunks(items, size):\n    return [items[i : i + size] for i in range(0, len(items) - size + 1, size)]\n",
+    "def chunks(items, size):\n    return [items[i : i + size] for i in range(0, len(items), size)]\n",
+    "assert chunks([1, 2, 3], 2) == [[1, 2], [3]]\nassert chunks([], 2) == []\n",
+)
+
+
+def write_task(folder: Path, problem: Problem, agent_sec: float) -> None:
+    files = {
+        "task.toml": f'[agent]\ntimeout_sec = {agent_sec}\n\n[environment]\nworkdir = "/app"\n',
+        "instruction.md": f"{problem.instruction}\n",
+        f"environment/{problem.file}": problem.buggy,
+        "solution/solve.sh": f"#!/bin/bash\ncat > {problem.file} <<'END'\n{problem.fixed}END\n",
+        "tests/test.sh": _VERIFIER,
+        "tests/check.py": f"from {problem.name} import {problem.name}\n\n{problem.checks}print('All checks passed.')\n",
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Helpers shared by the tests and by the long-running commands under benchmarks/."""
