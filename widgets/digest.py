@@ -11,7 +11,7 @@ from watchbill.widgets.ink import BOLD, DIM, beside, framed, row, shares, span
 from watchbill.widgets.prose import Paragraph, clipped
 from watchbill.widgets.tally import tally_rows
 
-TALLY_WIDTH = 50
+TALLY_WIDTH = 42
 
 
 class Latest(NamedTuple):
@@ -30,7 +30,7 @@ class Digest(Readout[Latest]):
         counts = hidden if value.tallies is None else tally_rows(value.tallies, TALLY_WIDTH - 4)
         more = f"{len(counts) - inside} more" if len(counts) > inside else ""
         blocks = [framed(span("Results", BOLD), span(more, DIM), counts, TALLY_WIDTH, height)]
-        lists = [("Latest receipts", value.receipts), ("Latest events", value.events)][: 1 + (width >= 140)]
+        lists = [("Latest receipts", value.receipts), ("Latest events", value.events)][: 1 + (width >= 150)]
         for (title, lines), wide in zip(lists, shares(width - TALLY_WIDTH, len(lists)), strict=True):
             rows = [clipped(each) for each in lines[-inside:]] or [row(span("None yet.", DIM))]
             blocks.append(framed(span(title, BOLD), "", rows, wide, height))

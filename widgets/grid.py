@@ -12,7 +12,7 @@ from watchbill.widgets.chooser import Chooser
 from watchbill.widgets.ink import BOLD, CURSOR, DIM, Badge, Part, fit, joined, row, span, spread, tinted
 from watchbill.widgets.prose import Paragraph, wrapped
 
-WORD_WIDTH = 19
+WORD_WIDTHS = range(11, 21)
 MARK_WIDTH = 3
 
 
@@ -48,7 +48,8 @@ class Grid(Chooser[RunKey]):
             return [row(), *wrapped([Paragraph(self.when_empty, DIM, (span("  "),))], width)]
         names = min(self.axes.task_width, width // 3) + 4
         room = width - names
-        cell = WORD_WIDTH if self.across * WORD_WIDTH + len(self.axes.arms) <= room else MARK_WIDTH
+        cell = min((room - len(self.axes.arms)) // self.across, WORD_WIDTHS[-1])
+        cell = cell if cell in WORD_WIDTHS else MARK_WIDTH
         titles, spans = self._lay_out(cell, room)
         self._columns = [(range(each.start + names, each.stop + names), column) for each, column in spans]
         rows = [row(fit(span("  TASK", BOLD), names), titles)]
@@ -59,7 +60,7 @@ class Grid(Chooser[RunKey]):
             for cells, column in spans:
                 index = line * self.across + column
                 seen[badge := self._badge(self.items[index])] = None
-                text = fit(badge.label if cell == WORD_WIDTH else span(badge.mark, badge.tone), cell - 2)
+                text = fit(badge.label if cell > MARK_WIDTH else span(badge.mark, badge.tone), cell - 2)
                 text = tinted(row("[", text, "]"), CURSOR) if index == self.index else row(" ", text, " ")
                 parts += [" " * (cells.start - end), text]
                 end = cells.stop
@@ -69,7 +70,8 @@ class Grid(Chooser[RunKey]):
         rows += [row()] * (height - 3 - len(rows))
         place = span(f"task {self.index // self.across + 1}/{len(self.axes.tasks)} ", DIM)
         rows.append(spread(row("  ", span(str(selected), BOLD), "  ", self._badge(selected).label), place, width))
-        return [*rows, *_legend(sorted(seen, key=lambda badge: badge.word), width)]
+        cut_short = [badge for badge in seen if badge.label.cell_length > cell - 2]
+        return [*rows, *_legend(sorted(cut_short, key=lambda badge: badge.word), width)]
 
     def index_at(self, x: int, y: int) -> int | None:
         column = next((column for cells, column in self._columns if x in cells), None)

@@ -9,7 +9,7 @@ from watchbill.widgets.canvas import Readout
 from watchbill.widgets.ink import BOLD, DIM, FOCUS, WARN, Badge, framed, span
 from watchbill.widgets.prose import Paragraph, clipped, wrapped
 
-LEAST_CLOSED = 6
+LEAST_TIMED = 56
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,19 @@ class Panel:
     facts: Sequence[Paragraph]
     """The most telling first: a low panel shows only two."""
     log: Sequence[Paragraph]
+    """A line's lead starts with its time, which a narrow panel leaves out."""
 
-    def draw(self, width: int, height: int, selected: bool = False, wrap: bool = False) -> list[Strip]:
-        closed = height >= LEAST_CLOSED
+    def draw(
+        self, width: int, height: int, selected: bool = False, closed: bool = True, wrap: bool = False
+    ) -> list[Strip]:
         inside = height - 1 - closed
         if wrap:
             facts = wrapped(self.facts, width - 4)[: inside // 2]
         else:
             facts = [clipped(each) for each in self.facts[: max(inside // 3, 2)]]
         room = inside - len(facts)
-        log = [clipped(each) for each in self.log[-room:]] if room > 0 else []
+        lines = self.log[-room:] if room > 0 else []
+        log = [clipped(each if width >= LEAST_TIMED else each._replace(lead=each.lead[1:])) for each in lines]
         title = span(f"> {self.title}", FOCUS) if selected else span(self.title, BOLD)
         tone = WARN if self.badge.tone == WARN else FOCUS if selected else DIM
         return framed(title, self.badge.label, [*facts, *log], width, height, tone, closed)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from textual.strip import Strip
 
 from watchbill.widgets.chooser import Chooser, Item
-from watchbill.widgets.ink import BOLD, CURSOR, DIM, Part, fit, joined, row, shares, span, spread, tinted
+from watchbill.widgets.ink import BOLD, CURSOR, DIM, Part, fit, glyphs, joined, row, shares, span, tinted
 from watchbill.widgets.prose import Paragraph, wrapped
 
 
@@ -32,14 +32,14 @@ class Table(Chooser[Item]):
     def draw(self, width: int, height: int) -> list[Strip]:
         if not self.items:
             return [row(), *wrapped([Paragraph(self.when_empty, DIM, (span("  "),))], width)]
-        widths = column_widths(self.columns, width)
+        widths = column_widths(self.columns, width - 1)
         in_sight = self.rows_in_sight(height - 1)
-        place = f"{self.index + 1}/{len(self.items)}" if len(in_sight) < len(self.items) else ""
-        titles = tinted(aligned(self.columns, widths, [column.title for column in self.columns]), BOLD)
-        rows = [spread(row("  ", span(titles.text.rstrip(), BOLD)), span(place, DIM), width)]
-        for index in in_sight:
+        thumb = _thumb(in_sight, len(self.items))
+        rows = [tinted(row("  ", aligned(self.columns, widths, [column.title for column in self.columns])), BOLD)]
+        for y, index in enumerate(in_sight):
             cells = aligned(self.columns, widths, self._cells(self.items[index]))
-            rows.append(tinted(fit(row("> ", cells), width), CURSOR) if index == self.index else row("  ", cells))
+            line = fit(row("> " if index == self.index else "  ", cells), width - 1)
+            rows.append(row(tinted(line, CURSOR) if index == self.index else line, glyphs("░" if y in thumb else "")))
         return rows
 
     def index_at(self, x: int, y: int) -> int | None:
@@ -62,3 +62,13 @@ def aligned(columns: Sequence[Column], widths: Sequence[int], cells: Sequence[Pa
         return fit(row(" " * (width - cell.cell_length), cell) if column.right else cell, width)
 
     return joined(placed(*each) for each in zip(columns, widths, cells, strict=True) if each[1])
+
+
+def _thumb(in_sight: range, count: int) -> range:
+    """The rows that the scroll bar covers: none when everything is in sight."""
+    page = len(in_sight)
+    if page == count:
+        return range(0)
+    length = max(page * page // count, 1)
+    start = (page - length) * in_sight.start // (count - page)
+    return range(start, start + length)

@@ -28,7 +28,7 @@ def tally_rows(tallies: Sequence[Tally], width: int) -> list[Strip]:
         Column("NOT GRADED", 10, needs=76, right=True) if roomy else Column("UNGRADED", 8, needs=76, right=True),
         Column("INFRA", 5, needs=76, right=True),
         Column("CANCELLED", 9, needs=76, right=True) if roomy else Column("CANCEL", 6, needs=76, right=True),
-        Column("OPEN", 9, right=True),
+        Column("OPEN", 9, needs=50, right=True),
     ]
     widths = column_widths(columns, width)
     rows = [tinted(aligned(columns, widths, [column.title for column in columns]), BOLD)]

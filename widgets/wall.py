@@ -12,6 +12,8 @@ from watchbill.widgets.prose import Paragraph, wrapped
 
 LEAST_WIDTH = 40
 LEAST_HEIGHT = 4
+LEAST_CLOSED_HEIGHT = 6
+"""A lower panel gives its bottom border to its log."""
 ROOMY_HEIGHT = 9
 
 
@@ -32,11 +34,13 @@ class Wall(Chooser[Item]):
         in_sight = self.rows_in_sight((height - scrolls) // LEAST_HEIGHT)
         rows: list[Strip] = []
         self._places = places = []
-        for line, tall in zip(in_sight, shares(height - scrolls, len(in_sight)), strict=True):
+        heights = shares(height - scrolls, len(in_sight))
+        closed = min(heights) >= LEAST_CLOSED_HEIGHT
+        for line, tall in zip(in_sight, heights, strict=True):
             blocks, left = [], 0
             indexes = range(line * self.across, min((line + 1) * self.across, count))
             for index, wide in zip(indexes, shares(width, self.across), strict=False):
-                blocks.append(self._panel(self.items[index]).draw(wide, tall, selected=index == self.index))
+                blocks.append(self._panel(self.items[index]).draw(wide, tall, index == self.index, closed))
                 places.append((Region(left, len(rows), wide, tall), index))
                 left += wide
             rows += beside(blocks)

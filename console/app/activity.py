@@ -53,7 +53,7 @@ def attempt_activity(feed: Feed, attempt: Attempt) -> Paragraph:
         reward = "" if outcome.reward is None or attempt.run.is_gate else f"reward {outcome.reward:g}"
         return Paragraph("" if hidden else outcome.detail or reward, DIM)
     if request := next((each for each in attempt.requests if each.is_open), None):
-        return Paragraph(f"{request.opened.kind} waits, {expiry_in_brief(feed, request)}", WARN)
+        return Paragraph(f"{request.opened.kind} {expiry_in_brief(feed, request)}", WARN)
     if (status := feed.status(attempt)) is None:
         return Paragraph(f"status {UNAVAILABLE}", DIM)
     badge = standing.attempt_badge(feed, attempt)

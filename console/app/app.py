@@ -7,14 +7,15 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 from watchbill.console.app.desk import Desk
+from watchbill.console.app.help import help_for
 from watchbill.console.app.orders import Order, orders
 from watchbill.console.app.screens.approval import ApprovalScreen
 from watchbill.console.app.screens.base import KeyedScreen
 from watchbill.console.app.screens.browsing import BrowsingScreen
 from watchbill.console.app.screens.confirm import ConfirmScreen
-from watchbill.console.app.screens.help import HelpScreen
 from watchbill.console.app.screens.overview import PANES, OverviewScreen
 from watchbill.console.app.screens.palette import Entry, PaletteScreen
+from watchbill.console.app.screens.reading import ReadingScreen
 from watchbill.console.app.shell import Shell
 from watchbill.console.app.watching import changes
 
@@ -30,7 +31,7 @@ class ConsoleApp(Shell[None]):
         Binding("p", "order('resume')", "resume", tooltip="resume the campaign; it asks first"),
         Binding("r", "order('retry')", "retry", tooltip="retry the selected run; it asks first"),
         Binding("x", "order('cancel')", "cancel", tooltip="cancel the selected run; it asks for a reason"),
-        Binding("colon", "palette", "commands", tooltip="every command by name: stop, set concurrency and the rest"),
+        Binding("colon", "palette", "commands", tooltip="every command by name, stop and set among them"),
         Binding("question_mark", "help", "help"),
         Binding("q", "quit", "detach", tooltip="detach; the campaign goes on"),
     ]
@@ -94,7 +95,7 @@ class ConsoleApp(Shell[None]):
 
     def action_help(self) -> None:
         if isinstance(self.screen, KeyedScreen):
-            self.push_screen(HelpScreen(self.screen))
+            self.push_screen(ReadingScreen("Help", help_for(self.screen)))
 
     def action_palette(self) -> None:
         root = self.feed.folder.root

@@ -8,7 +8,7 @@ from datetime import datetime
 from watchbill.console.app.feed import Feed
 from watchbill.console.app.receipts import signer
 from watchbill.protocols.errors import Refusal
-from watchbill.state.commands import Command, Decide, Operator, Resume
+from watchbill.state.commands import Cancel, Command, Operator, Retry, Set
 from watchbill.state.rulings import rule_on
 from watchbill.state.views import Receipt
 from watchbill.widgets.ink import BOLD, GOOD, WARN, Tone
@@ -40,7 +40,7 @@ class Desk:
             return "This console is read-only."
         if feed.trouble:
             return feed.trouble
-        if isinstance(command, Decide | Resume) and not (feed.reader.runner_alive or feed.ledger.complete):
+        if not (feed.reader.runner_alive or feed.ledger.complete or isinstance(command, Cancel | Retry | Set)):
             return f"The runner is down. Start it with: {feed.reader.resume_command}"
         try:
             rule_on(command, feed.ledger, self.operator, feed.now)

@@ -1,6 +1,6 @@
 """The campaign at a glance: whether the runner is there, how far it has come, and what needs the operator."""
 
-from statistics import fmean
+from collections.abc import Sequence
 
 from watchbill.console.app import standing
 from watchbill.console.app.estimate import seconds_left
@@ -8,8 +8,9 @@ from watchbill.console.app.feed import Feed
 from watchbill.console.app.terms import time_left
 from watchbill.console.app.wording import counted, roughly
 from watchbill.state.ledger import Ledger
+from watchbill.state.tallies import Tally
 from watchbill.state.views import RunCounts, run_counts
-from watchbill.widgets.ink import BAD, BOLD, DIM, GOOD, WARN, Badge, Tone, span
+from watchbill.widgets.ink import ASIDE, BAD, BOLD, DIM, GOOD, WARN, Badge, Tone, span
 from watchbill.widgets.progress import Progress
 from watchbill.widgets.prose import Paragraph
 
@@ -37,7 +38,7 @@ def typical_attempt_sec(ledger: Ledger) -> float | None:
         for each in ledger.attempts.values()
         if each.sealed_at and each.outcome and each.outcome.scored and not each.run.is_gate
     ]
-    return fmean(spans) if spans else None
+    return sum(spans) / len(spans) if spans else None
 
 
 def progress(feed: Feed, typical_sec: float | None) -> Progress:
@@ -52,8 +53,8 @@ def alerts(feed: Feed) -> list[Paragraph]:
     ledger, state = feed.ledger, feed.reader.state
     if state in ("down", "stopped"):
         what = "The runner is down, so nothing can be decided." if state == "down" else "The campaign is stopped."
-        found += [_alert(f"{what} To go on:", BAD if state == "down" else WARN)]
-        found += [Paragraph(feed.reader.resume_command, BOLD, (span("  "),))]
+        found.append(_alert(f"{what} To go on:", BAD if state == "down" else WARN))
+        found.append(Paragraph(feed.reader.resume_command, BOLD, (span("  "),)))
     elif ledger.complete:
         pass
     elif ledger.stopping:
@@ -70,13 +71,19 @@ def alerts(feed: Feed) -> list[Paragraph]:
     return found
 
 
-def outlook(feed: Feed) -> Paragraph:
+def doubts(feed: Feed, counts: Sequence[Tally]) -> dict[str, int]:
+    """How many runs deserve a look, by why."""
+    badges = [standing.attempt_badge(feed, attempt) for attempt in feed.ledger.in_flight.values()]
+    found = {each.word: badges.count(each) for each in (standing.QUIET, standing.STALE)}
+    found["out of retries"] = sum(each.infrastructure for each in counts)
+    return {why: count for why, count in found.items() if count}
+
+
+def outlook(ledger: Ledger, doubted: dict[str, int]) -> Paragraph:
     """The banner's line when there is no alert."""
-    ledger = feed.ledger
-    badges = [standing.attempt_badge(feed, attempt) for attempt in ledger.in_flight.values()]
-    doubts = [f"{badges.count(each)} {each.word}" for each in (standing.QUIET, standing.STALE) if each in badges]
-    if doubts:
-        return Paragraph(f"? Worth a look: {', '.join(doubts)}. The table puts them first.", standing.QUIET.tone)
+    if doubted:
+        listed = ", ".join(f"{count} {why}" for why, count in doubted.items())
+        return Paragraph(f"? Worth a look: {listed}. The table puts them first.", ASIDE)
     if ledger.complete:
         return Paragraph("The campaign has finished. Its counts are under Results.", GOOD)
     if ledger.ungated:

@@ -42,7 +42,8 @@ def brief_line(line: str) -> list[Paragraph]:
     match = _PROGRESS.fullmatch(line)
     if not match:
         return plain_line(line)
-    return [Paragraph(match["text"], lead=(span(f"{match['topic']} ", _TOPICS.get(match["topic"], DIM)),))]
+    lead = (span(f"{match['time']} ", DIM), span(f"{match['topic']} ", _TOPICS.get(match["topic"], DIM)))
+    return [Paragraph(match["text"], lead=lead)]
 
 
 def diff_line(line: str) -> list[Paragraph]:

@@ -35,7 +35,8 @@ class Shell(App[Result], inherit_bindings=False):
         if isinstance(event, events.AppBlur):
             return  # It would take the focus away whenever the operator looks at another window.
         if not isinstance(event, events.Key) or event.is_forwarded:
-            return await super().on_event(event)
+            await super().on_event(event)
+            return
         if bound := self.screen.active_bindings.get(event.key):
             await self.run_action(bound.binding.action, bound.node)
         else:
@@ -54,6 +55,11 @@ class Shell(App[Result], inherit_bindings=False):
                 drained = asyncio.Event()
                 if screen is self.screen and node.call_later(drained.set):
                     await drained.wait()
+
+    def get_key_display(self, binding: Binding) -> str:
+        """In words, where Textual would use symbols that not every terminal has."""
+        display = super().get_key_display(binding)
+        return display if display.isascii() else binding.key
 
     def action_repaint(self) -> None:
         self.screen.refresh()

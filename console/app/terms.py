@@ -31,7 +31,7 @@ def time_left(feed: Feed, request: Request) -> str | None:
 def expiry_in_brief(feed: Feed, request: Request) -> str:
     if left := time_left(feed, request):
         return f"expires in {left}"
-    return "no runner" if request.expires_at else "no expiry"
+    return "waits for a runner" if request.expires_at else "waits, with no expiry"
 
 
 def on_expiry(approval: Approval) -> str:
@@ -63,7 +63,8 @@ def revision(feed: Feed, request: Request, text: str) -> tuple[str | None, list[
     if request not in plans[1:]:
         return None, [Paragraph("There is no earlier version.", DIM)]
     previous = plans[plans.index(request) - 1]
-    name = f"the previous plan ({previous.receipt.decision if previous.receipt else 'not decided'})"
+    fate = {"approve": "approved", "reject": "rejected"}.get(previous.receipt.decision if previous.receipt else "")
+    name = f"the {fate or 'previous'} plan"
     body = feed.reader.body_of(previous)
     if body is None:
         return f"The text of {name} is unavailable.", []

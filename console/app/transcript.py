@@ -13,6 +13,7 @@ from watchbill.widgets.ink import ASIDE, BAD, BOLD, DIM, span
 from watchbill.widgets.prose import Paragraph
 
 LONGEST_EVENT = 16 * 1024**2
+_STATUS_TONES = {"completed": BOLD, "failed": BAD}
 
 
 def transcript(path: Path, blind: bool) -> LineFile:
@@ -44,7 +45,7 @@ def _present(line: str, blind: bool) -> list[Paragraph]:
             said = topical(when, event.voice, event.text.strip("\n"), DIM if event.voice == "thought" else None)
             return _by(event.child, [said])
         case events.ToolUsed():
-            call = topical(when, "tool", f"{event.title} ({event.status})", BAD if event.status == "failed" else BOLD)
+            call = topical(when, "tool", f"{event.title} ({event.status})", _STATUS_TONES.get(event.status))
             parts = (("in", event.input), ("out", event.output))
             return _by(event.child, [call, *(_under(when, name, text.strip("\n")) for name, text in parts if text)])
         case _:
@@ -53,7 +54,7 @@ def _present(line: str, blind: bool) -> list[Paragraph]:
 
 
 def _under(when: str, name: str, text: str) -> Paragraph:
-    return topical(" " * len(when), f"  {name}", text)
+    return topical(" " * len(when), f"  {name}", text, DIM if name == "in" else None)
 
 
 def _by(child: str | None, paragraphs: list[Paragraph]) -> list[Paragraph]:

@@ -25,8 +25,6 @@ COLUMNS = (
 
 
 class ApprovalsPane(Pane):
-    DEFAULT_CSS = "ApprovalsPane > Pager { height: 60%; }"
-
     title = "Approvals"
 
     def __init__(self, feed: Feed) -> None:
@@ -43,6 +41,7 @@ class ApprovalsPane(Pane):
         queue = [each for each in self.feed.queue() if admits(words, each.attempt.run.key, each.opened.kind)]
         self.table.show(COLUMNS, queue, self._cells, none_match(words, "No request is waiting."))
         self.text.display = bool(queue)
+        self.table.styles.height = min(max(len(queue) + 2, 4), self.app.size.height // 3)
         if request := self.request:
             text = self.feed.approval(request).text
             heading = f"{request.opened.kind.capitalize()} {request.id}"

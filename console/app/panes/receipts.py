@@ -6,8 +6,6 @@ from watchbill.console.app.feed import Feed
 from watchbill.console.app.panes.base import Memo, Pane, none_match
 from watchbill.console.app.receipts import receipt_in_full, signer
 from watchbill.console.app.wording import admits
-from watchbill.protocols.schedule import RunKey
-from watchbill.state.entries import Run
 from watchbill.state.views import Receipt, receipt_view
 from watchbill.widgets.ink import DIM, Part, span
 from watchbill.widgets.pager import Pager
@@ -48,11 +46,8 @@ class ReceiptsPane(Pane):
             self.detail.show(f"Receipt {number + 1}", Sheet(receipt_in_full(self._receipt(number))))
 
     @property
-    def run(self) -> Run | None:
-        receipt = None if self.table.selected is None else self._receipt(self.table.selected)
-        if receipt and receipt.task and receipt.arm and receipt.repetition:
-            return self.feed.ledger.runs.get(RunKey(receipt.task, receipt.arm, receipt.repetition))
-        return None
+    def receipt(self) -> Receipt | None:
+        return None if self.table.selected is None else self._receipt(self.table.selected)
 
     def _admitted(self, words: str) -> list[int]:
         def matches(receipt: Receipt) -> bool:

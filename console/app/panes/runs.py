@@ -7,11 +7,12 @@ from watchbill.console.app.feed import Feed
 from watchbill.console.app.panes.base import Memo, Pane, none_match
 from watchbill.console.app.wording import admits
 from watchbill.state.entries import Run
-from watchbill.widgets.ink import DIM, Part, span
+from watchbill.widgets.ink import DIM, Part, fit, row, span
 from watchbill.widgets.panel import Preview
 from watchbill.widgets.prose import clipped
 from watchbill.widgets.table import Column, Table
 
+STATE_WIDTH = 9
 _URGENCY = {standing.WAITING: 0, standing.STALE: 1, standing.QUIET: 2}
 
 
@@ -69,12 +70,12 @@ class RunsPane(Pane):
         return [
             *self._names.get((ledger.version, bool(ledger.ungated), self.size.width), self._name_columns),
             Column("REP", 3, right=True),
-            Column("STATE", 12 if self.size.width < 100 else 18),
             Column("AGENT TIME", 11 if self.size.width < 100 else 15, right=True),
-            Column("TRY", 3, needs=120, right=True),
-            Column("TOKENS", 6, needs=120, right=True),
-            Column("HOST", 12, needs=140),
-            Column("LAST ACTIVITY", 8, grows=True),
+            Column("TRY", 3, needs=100, right=True),
+            Column("TOKENS", 6, needs=100, right=True),
+            Column("HOST", 12, needs=125),
+            # One column, so that a long verdict can use the room that a live run gives to its activity.
+            Column(f"{'STATE':<{STATE_WIDTH}}  LAST ACTIVITY", 8, grows=True),
         ]
 
     def _name_columns(self) -> list[Column]:
@@ -89,4 +90,6 @@ class RunsPane(Pane):
         feed, last = self.feed, run.attempts[-1] if run.attempts else None
         about = [activity.clock(feed, last), str(last.number), span("?", DIM), last.host] if last else [""] * 4
         doing = clipped(activity.run_activity(feed, run))
-        return [run.key.task, run.key.arm, str(run.key.repetition), standing.run_badge(feed, run).label, *about, doing]
+        label = standing.run_badge(feed, run).label
+        state = row(fit(label, max(label.cell_length, STATE_WIDTH)), "  ", doing)
+        return [run.key.task, run.key.arm, str(run.key.repetition), *about, state]

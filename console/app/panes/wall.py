@@ -28,7 +28,7 @@ class WallPane(Pane):
         feed = self.feed
         live = [attempt.run for attempt in feed.ledger.in_flight.values()]
         runs = [run for run in live if admits(words, run.key, run_badge(feed, run).word)]
-        self.wall.show(runs, partial(panel_of, feed), none_match(words, "Nothing is in flight. 2 lists every run."))
+        self.wall.show(runs, partial(panel_of, feed), none_match(words, "Nothing is in flight. Press 2 for every run."))
 
     @property
     def run(self) -> Run | None:

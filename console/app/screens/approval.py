@@ -1,46 +1,38 @@
 """The approval dialog. It shows the stored text as plain text, and binds the decision to that text's digest."""
 
-import shlex
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal
+from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 
-from watchbill.console.app import dossier, terms
+from watchbill.console.app import terms
+from watchbill.console.app.briefing import SIDES, Briefing
 from watchbill.console.app.desk import Desk
 from watchbill.console.app.health import runner_badge
-from watchbill.console.app.screens.base import KeyedScreen
-from watchbill.console.app.wording import UNAVAILABLE, counted
+from watchbill.console.app.screens.base import KeyedScreen, tab_keys
 from watchbill.protocols.campaign import Decision
-from watchbill.protocols.errors import Refusal
 from watchbill.state.commands import MAX_NOTE, Decide
 from watchbill.state.entries import Request
-from watchbill.state.texts import read_instruction
 from watchbill.widgets.choice import ChoiceBar, Choices
 from watchbill.widgets.field import Field
-from watchbill.widgets.ink import BAD, BOLD, DIM, WARN, span
+from watchbill.widgets.ink import BAD, BOLD, DIM, WARN
 from watchbill.widgets.masthead import Heading, Masthead
 from watchbill.widgets.menus import KeyBar, Tab, TabBar, TabChoice
 from watchbill.widgets.notes import Notes
 from watchbill.widgets.pager import Pager
-from watchbill.widgets.passages import Sheet, Source
 from watchbill.widgets.prose import Paragraph
 
 KEYS: dict[Decision, str] = {"approve": "y", "answer": "y", "reject": "n"}
-SIDES = {
-    "Task": "The task's instruction",
-    "Changes": "Since the previous plan",
-    "Details": "Details",
-    "Receipts": "Earlier receipts",
-}
+REST = "(3 shows all)"
 
 
 class ApprovalScreen(KeyedScreen, ModalScreen[None], inherit_bindings=False):
     DEFAULT_CSS = """
     ApprovalScreen { background: $background; }
     ApprovalScreen #text { width: 3fr; }
-    ApprovalScreen #side { width: 2fr; }
+    ApprovalScreen #column { width: 2fr; }
+    ApprovalScreen #queue { height: 10; }
     """
     BINDINGS = [
         Binding("enter", "confirm", "confirm", tooltip="send the selected decision"),
@@ -51,7 +43,7 @@ class ApprovalScreen(KeyedScreen, ModalScreen[None], inherit_bindings=False):
         Binding("tab", "app.focus_next", "pane", tooltip="move between the text, the side and the note"),
         Binding("shift+tab", "app.focus_previous", "previous pane", show=False),
         Binding("plus", "zoom", "zoom", tooltip="give the focused pane the whole width"),
-        *(Binding(str(index + 1), f"side({index})", title, show=False) for index, title in enumerate(SIDES)),
+        *tab_keys(SIDES),
         Binding("question_mark", "app.help", "help"),
         Binding("escape", "leave", "later", tooltip="leave the note, or the dialog; nothing is decided"),
         Binding("q", "app.quit", "detach", show=False),
@@ -60,23 +52,21 @@ class ApprovalScreen(KeyedScreen, ModalScreen[None], inherit_bindings=False):
     def __init__(self, desk: Desk, request: Request) -> None:
         super().__init__()
         self.desk, self.feed, self.request = desk, desk.feed, request
-        # Read once: the text cannot change under the reader's eyes.
-        self.approval = self.feed.approval(request)
-        self.revised, self.changes = terms.revision(self.feed, request, self.approval.text or "")
-        self.instruction = self._instruction()
+        self.briefing = Briefing(desk, request)
+        self.approval = self.briefing.approval
         self.selected: Decision | None = None
         self.side_index = 0
-        self.terms, self.sends = Notes(most_rows=2, when_cut="(3: all)"), Notes(most_rows=2, when_cut="(3: all)")
-        self.text, self.side, self.tabs = Pager("text"), Pager("side"), TabBar()
-        self.note, self.choices, self.status = (
-            Field("Note for the receipt, not the agent:", MAX_NOTE),
-            ChoiceBar(),
-            Notes(),
-        )
+        self.terms, self.sends = Notes(most_rows=2, when_cut=REST), Notes(most_rows=2, when_cut=REST)
+        self.text, self.side, self.tabs = Pager("text"), Pager(), TabBar()
+        self.queue = Pager("queue")
+        self.queue.can_focus = False
+        self.column = Vertical(self.side, self.queue, id="column")
+        self.note = Field("Note for the receipt, not the agent:", MAX_NOTE)
+        self.choices, self.status = ChoiceBar(), Notes()
         self._zoomed = self._sending = False
 
     def compose(self) -> ComposeResult:
-        yield from (Masthead(), self.terms, self.tabs, Horizontal(self.text, self.side))
+        yield from (Masthead(), self.terms, self.tabs, Horizontal(self.text, self.column))
         yield from (self.sends, self.note, self.status, self.choices, KeyBar())
 
     def on_mount(self) -> None:
@@ -99,7 +89,7 @@ class ApprovalScreen(KeyedScreen, ModalScreen[None], inherit_bindings=False):
         crumbs = [f"{approval.kind.capitalize()}{place}", str(request.attempt.run.key)]
         asides = [f"request {request.id}", f"signed as {self.desk.operator.user} (uid {self.desk.operator.uid})"]
         self.query_one(Masthead).show(Heading(crumbs, asides, runner_badge(feed), self.desk.read_only))
-        self.terms.show([Paragraph(terms.rule_and_expiry(feed, request)), *self._cautions()])
+        self.terms.show([Paragraph(terms.rule_and_expiry(feed, request)), *self.briefing.cautions()])
         self._present_panes()
         self.sends.show([terms.sending(approval, decision) for decision in feed.approval(request).allowed])
         refusal = [Paragraph(f"Nothing can be decided. {why_not}", BAD + BOLD)] if why_not else []
@@ -131,9 +121,8 @@ class ApprovalScreen(KeyedScreen, ModalScreen[None], inherit_bindings=False):
     def action_note(self) -> None:
         self.focus_on(self.note.input)
 
-    def action_side(self, index: int) -> None:
-        self.side_index = index
-        self.side.display = True
+    def action_tab(self, index: int) -> None:
+        self.side_index, self.column.display = index, True
         self.focus_on(self.side if self._zoomed else self.focused)
 
     def action_zoom(self) -> None:
@@ -182,51 +171,15 @@ class ApprovalScreen(KeyedScreen, ModalScreen[None], inherit_bindings=False):
         index = queue.index(self.request) + step if self.request in queue else -1
         return queue[index] if 0 <= index < len(queue) else None
 
-    def _cautions(self) -> list[Paragraph]:
-        found, written = [self.revised] if self.revised else [], self.approval.written
-        if written:
-            found.append(f"{counted(len(written), 'file')} written before approval: {', '.join(written)}")
-        elif written is None and self.approval.kind == "plan":
-            found.append(f"Whether files were written before approval is {UNAVAILABLE}.")
-        return [Paragraph(text, WARN, (span("! ", WARN),)) for text in found]
-
     def _present_panes(self) -> None:
-        text = self.approval.text
-        self.side.display = not self._zoomed or self.focused is self.side
-        self.text.display = not self._zoomed or not self.side.display
-        self.side.gutter_line = self.text.display
-        heading = f"{self.approval.kind.capitalize()}, digest {self.approval.digest[:6]}"
-        self.text.show(heading, Sheet([] if text is None else [Paragraph(text)], UNAVAILABLE))
-        tabs = [Tab(title, WARN if title == "Changes" and self.revised else None) for title in SIDES]
+        briefing = self.briefing
+        self.column.display = not self._zoomed or self.focused is self.side
+        self.text.display = not (self._zoomed and self.column.display)
+        self.side.gutter_line = self.queue.gutter_line = self.text.display
+        self.text.show(f"{self.approval.kind.capitalize()}, digest {self.approval.digest[:6]}", briefing.text)
+        tabs = [Tab(title, WARN if title == "Changes" and briefing.revision else None) for title in SIDES]
         self.tabs.show(TabChoice(tabs, self.side_index, right=True))
-        title, heading = list(SIDES.items())[self.side_index]
-        self.side.show(heading, self._side(title))
-
-    def _side(self, title: str) -> Source:
-        if title == "Receipts":
-            return dossier.receipts(self.feed, self.request.attempt)
-        paragraphs = self._details() if title == "Details" else self.changes if title == "Changes" else self.instruction
-        return Sheet(paragraphs, UNAVAILABLE)
-
-    def _details(self) -> list[Paragraph]:
-        approval, operator = self.approval, self.desk.operator
-        digest = ("--digest", approval.digest[:12])
-        commands = [("watchbill", each, str(self.feed.folder.root), approval.id, *digest) for each in approval.allowed]
-        sections = {
-            "Written before approval": "\n".join(approval.written or ()),
-            **{f"{each.capitalize()} sends": terms.sending(approval, each).text for each in approval.allowed},
-            "The receipt will name": f"{operator.user} (uid {operator.uid}), protocol {self.request.attempt.version.digest[:6]}",
-            "On the command line": "\n".join(map(shlex.join, commands)),
-        }
-        return [
-            each
-            for title, text in sections.items()
-            if text
-            for each in (Paragraph(title, BOLD), Paragraph(f"{text}\n"))
-        ]
-
-    def _instruction(self) -> list[Paragraph]:
-        try:
-            return [Paragraph(read_instruction(self.feed.folder.input(self.request.attempt.task.digest)).strip())]
-        except (Refusal, OSError):
-            return []
+        self.side.show(SIDES[self.side_index], briefing.sides[self.side_index])
+        self.queue.display = self.is_tall
+        if self.is_tall:
+            self.queue.show("Queue", briefing.queue())

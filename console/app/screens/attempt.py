@@ -6,7 +6,8 @@ from textual.containers import Horizontal
 
 from watchbill.console.app import activity, dossier, health, standing
 from watchbill.console.app.desk import Desk
-from watchbill.console.app.screens.browsing import BrowsingScreen, tab_keys
+from watchbill.console.app.screens.base import tab_keys
+from watchbill.console.app.screens.browsing import BrowsingScreen
 from watchbill.console.app.wording import UNAVAILABLE, crumbs_of
 from watchbill.protocols.text import duration
 from watchbill.state.entries import Attempt, Request, Run

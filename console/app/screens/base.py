@@ -1,6 +1,6 @@
 """What every screen shares: it draws itself from the desk when asked, and its last line lists the keys that work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from textual import events
 from textual.binding import Binding
@@ -11,7 +11,7 @@ from watchbill.widgets.menus import Hint, KeyBar, KeyHints, Menu
 
 WIDE = 130
 TALL = 40
-_ALWAYS_SHOWN = ("question_mark", "q", "escape", "colon")
+_ALWAYS_SHOWN = ("escape", "colon", "question_mark", "q")
 
 
 class KeyedScreen(Screen[None]):
@@ -29,6 +29,7 @@ class KeyedScreen(Screen[None]):
             for each, *_ in self.keys_by_action()
             if each.show
         ]
+        hints.sort(key=lambda hint: _ALWAYS_SHOWN.index(hint.key) if hint.kept else -1)
         self.query_one(KeyBar).show(KeyHints(hints, self.filter))
 
     def keys_by_action(self) -> Iterator[list[Binding]]:
@@ -38,7 +39,7 @@ class KeyedScreen(Screen[None]):
             # Textual's own bindings edit text and move focus, and need no telling.
             if enabled and not type(node).__module__.startswith("textual") and not binding.system:
                 found.setdefault((node, binding.action), []).append(binding)
-        return iter(found.values())
+        return (sorted(group, key=lambda each: not each.show) for group in found.values())
 
     @property
     def is_wide(self) -> bool:
@@ -71,3 +72,7 @@ class KeyedScreen(Screen[None]):
     def on_menu_clicked(self, message: Menu.Clicked) -> None:
         if message.key in self.active_bindings:
             self.app.simulate_key(message.key)
+
+
+def tab_keys(titles: Sequence[str]) -> list[Binding]:
+    return [Binding(str(index + 1), f"tab({index})", title, show=False) for index, title in enumerate(titles)]

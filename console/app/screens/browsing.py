@@ -94,7 +94,3 @@ class BrowsingScreen(KeyedScreen, inherit_bindings=False):
         self.prompt.input.value = text
         self.prompt.input.cursor_position = len(text)
         self.focus_on(self.prompt.input)
-
-
-def tab_keys(titles: Sequence[str]) -> list[Binding]:
-    return [Binding(str(index + 1), f"tab({index})", title, show=False) for index, title in enumerate(titles)]

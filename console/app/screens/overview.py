@@ -15,15 +15,17 @@ from watchbill.console.app.panes.receipts import ReceiptsPane
 from watchbill.console.app.panes.results import ResultsPane
 from watchbill.console.app.panes.runs import RunsPane
 from watchbill.console.app.panes.wall import WallPane
-from watchbill.console.app.receipts import receipt_line
+from watchbill.console.app.receipts import receipt_in_full, receipt_line
 from watchbill.console.app.screens.approval import ApprovalScreen
 from watchbill.console.app.screens.attempt import AttemptScreen
-from watchbill.console.app.screens.browsing import BrowsingScreen, tab_keys
+from watchbill.console.app.screens.base import tab_keys
+from watchbill.console.app.screens.browsing import BrowsingScreen
+from watchbill.console.app.screens.reading import ReadingScreen
 from watchbill.state.entries import Run
 from watchbill.state.tallies import Tally, tallies
 from watchbill.state.views import receipt_view
 from watchbill.widgets.digest import Digest, Latest
-from watchbill.widgets.ink import BOLD, WARN
+from watchbill.widgets.ink import ASIDE, BOLD, WARN
 from watchbill.widgets.log_pager import LogPager
 from watchbill.widgets.masthead import Masthead
 from watchbill.widgets.menus import KeyBar, Tab, TabBar, TabChoice
@@ -82,16 +84,17 @@ class OverviewScreen(BrowsingScreen):
         feed, ledger = self.feed, self.feed.ledger
         typical_sec = self._typical_sec.get(ledger.seq, lambda: health.typical_attempt_sec(ledger))
         self.progress.show(health.progress(feed, typical_sec))
-        self.banner.show(health.alerts(feed) or [health.outlook(feed)])
-        waiting = len(feed.queue())
-        tabs = [
-            Tab(f"{pane.title} ({waiting})", WARN + BOLD) if pane is ApprovalsPane and waiting else Tab(pane.title)
-            for pane in PANES
-        ]
+        counts = self._tallies.get(ledger.seq, lambda: tallies(ledger.runs.values()))
+        doubts = health.doubts(feed, counts)
+        self.banner.show(health.alerts(feed) or [health.outlook(ledger, doubts)])
+        tabs = [Tab(pane.title) for pane in PANES]
+        for pane, count, tone in ((RunsPane, sum(doubts.values()), ASIDE), (ApprovalsPane, len(feed.queue()), WARN)):
+            if count:
+                tabs[PANES.index(pane)] = Tab(f"{pane.title} ({count})", tone + BOLD)
         self.tabs.show(TabChoice(tabs, self.tab))
         self.pane.present(self.filter, self.is_wide)
         self.digest.display = self.is_tall and self.app.size.width >= 100 and self.pane.has_digest
-        self.digest.show(self._latest() if self.digest.display else None)
+        self.digest.show(self._latest(counts) if self.digest.display else None)
         asides = [f"protocol {ledger.version.digest[:6]}", f"concurrency {ledger.settings.concurrency}"]
         if ledger.runner:
             asides.append(f"{ledger.runner.operator.user}@{ledger.runner.host}")
@@ -100,13 +103,15 @@ class OverviewScreen(BrowsingScreen):
     def on_chooser_opened(self) -> None:
         if request := self.pane.request:
             self.app.push_screen(ApprovalScreen(self.desk, request))
+        elif isinstance(self.pane, ReceiptsPane) and (receipt := self.pane.receipt):
+            self.app.push_screen(ReadingScreen("Receipt", receipt_in_full(receipt)))
         elif run := self.pane.run:
             self.app.push_screen(AttemptScreen(self.desk, run))
 
-    def _latest(self) -> Latest:
+    def _latest(self, counts: list[Tally]) -> Latest:
         ledger = self.feed.ledger
         return Latest(
-            None if ledger.blinded else self._tallies.get(ledger.seq, lambda: tallies(ledger.runs.values())),
+            None if ledger.blinded else counts,
             [receipt_line(receipt_view(ledger, record)) for record in ledger.receipts[-LATEST:]],
             LineFile(self.feed.folder.progress_log, brief_line).tail(LATEST),
         )

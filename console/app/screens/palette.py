@@ -34,8 +34,8 @@ class PaletteScreen(Dialog):
     """
     BINDINGS = [
         Binding("enter", "choose", "choose", priority=True),
-        Binding("up,shift+tab", "move(-1)", "up"),
-        Binding("down,tab", "move(1)", "down"),
+        Binding("up", "move(-1)", "up"),
+        Binding("down", "move(1)", "down"),
     ]
 
     def __init__(self, entries: Sequence[Entry]) -> None:

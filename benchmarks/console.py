@@ -1,0 +1,159 @@
+"""Measure the console in a real pseudo-terminal, on real campaigns: `python benchmarks/console.py`.
+
+It takes about three minutes, and writes a log of 1 GB to the temporary folder.
+"""
+
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import median
+
+sys.path[0] = str(Path(__file__).resolve().parent.parent / "tests")
+
+from support.campaigns import FIX, WATCHBILL, Campaign, Project, rule, shell
+from support.terminals import Pty
+
+SAMPLE_SEC = 15
+REPEATS = 9
+SMALL, LARGE = (80, 24), (160, 48)
+LAST_LINE = "detach"
+"""The end of the footer, which is drawn last."""
+
+
+@contextmanager
+def project() -> Iterator[Project]:
+    with tempfile.TemporaryDirectory() as root, closing(Project(root)) as made:
+        os.environ["XDG_STATE_HOME"] = f"{root}/state"
+        yield made
+
+
+@contextmanager
+def console(campaign: Campaign, size: tuple[int, int] = SMALL) -> Iterator[Pty]:
+    with closing(Pty(WATCHBILL, "attach", campaign.dir, size=size)) as terminal:
+        terminal.read_until(LAST_LINE)
+        terminal.read_for(2)
+        yield terminal
+
+
+def report(what: str, figure: str) -> None:
+    print(f"{what:<52} {figure}   (load {os.getloadavg()[0]:.1f})", flush=True)
+
+
+def spread_ms(seconds: list[float]) -> str:
+    return f"median {median(seconds) * 1000:.0f} ms, worst {max(seconds) * 1000:.0f} ms"
+
+
+def cpu_sec(terminal: Pty) -> float:
+    fields = Path(f"/proc/{terminal.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mb(terminal: Pty) -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{terminal.process.pid}/status").read_text())[0]) / 1024
+
+
+def traffic(terminal: Pty) -> str:
+    before = cpu_sec(terminal)
+    sent = len(terminal.read_for(SAMPLE_SEC))
+    return f"{sent / SAMPLE_SEC:,.0f} B/s, {(cpu_sec(terminal) - before) / SAMPLE_SEC:.1%} CPU"
+
+
+def answer_sec(terminal: Pty, keys: str, wanted: str) -> float:
+    terminal.read_for(0.1)
+    began = time.monotonic()
+    terminal.press(keys)
+    terminal.read_until(wanted)
+    return time.monotonic() - began
+
+
+def idle() -> None:
+    with project() as made:
+        arms = {"plan": made.scripted({"plan": "Write the answer."}, FIX, mode="plan")}
+        campaign = made.start(arms, repetitions=1000, approvals=[rule(expires_sec=3600)])
+        campaign.requests(4)
+        waits = []
+        for _ in range(REPEATS):
+            began = time.monotonic()
+            with closing(Pty(WATCHBILL, "attach", campaign.dir)) as terminal:
+                terminal.read_until(LAST_LINE)
+                waits.append(time.monotonic() - began)
+        report("First screen, 1,000 runs planned", spread_ms(waits))
+        for size in (SMALL, LARGE):
+            with console(campaign, size) as terminal:
+                report("Idle, 4 plans counting down, at {}x{}".format(*size), traffic(terminal))
+        campaign.cli("stop", "--now")
+        with console(campaign.wait()) as terminal:
+            report("Idle, campaign stopped", traffic(terminal))
+
+
+def busy() -> None:
+    with project() as made:
+        turn = ({"say": "Reading part {} of the module."}, {"run": "echo checked part {}"})
+        steps = [
+            step
+            for number in range(400)
+            for step in (*({key: text.format(number) for key, text in each.items()} for each in turn), {"sleep": 1})
+        ]
+        campaign = made.start({"busy": made.scripted(*steps)}, repetitions=16, flags=("--concurrency", 16))
+        campaign.in_phase("agent", 16)
+        with console(campaign) as terminal:
+            report("16 attempts, 3 log lines a second each: wall", traffic(terminal))
+            terminal.press("2")
+            terminal.read_for(1)
+            report("16 attempts, 3 log lines a second each: table", traffic(terminal))
+
+
+def new_requests() -> None:
+    """From the time in the journal's record, taken before it is synced, to the banner's bytes."""
+    with project() as made:
+        arms = {"plan": made.scripted({"sleep": 1.3}, {"plan": "Write the answer."}, FIX, mode="plan")}
+        campaign = made.start(arms, repetitions=REPEATS + 1, approvals=[rule()], flags=("--concurrency", 1))
+        (request,) = campaign.requests()
+        waits = []
+        with console(campaign) as terminal:
+            for _ in range(REPEATS):
+                campaign.cli("approve", request["id"])
+                terminal.read_until("Nothing needs you")
+                terminal.read_until("1 request waiting")
+                seen = datetime.now(UTC)
+                (request,) = campaign.requests()
+                waits.append((seen - datetime.fromisoformat(request["opened_at"])).total_seconds())
+        report("A new request on screen", spread_ms(waits))
+
+
+def huge_log() -> None:
+    with project() as made:
+        campaign = made.start({"slow": shell("sleep 600")})
+        (attempt,) = campaign.in_phase("agent")
+        line = "2026-03-02 14:30:00 output   {:<70}\n".format
+        with (
+            console(campaign) as terminal,
+            (campaign.dir / "attempts" / attempt["id"] / "progress.log").open("a") as log,
+        ):
+            answer_sec(terminal, "\r", "following")
+            before = peak_mb(terminal)
+            log.write(line("a needle near the start"))
+            for block in range(1000):
+                log.write(line(f"block {block} of the log") * 10_000)
+            print(line("the last line"), end="", file=log, flush=True)
+            terminal.read_until("the last line")
+            jumps = [("g", "needle"), ("G", "the last line")] * REPEATS
+            report("1 GB log: a jump to its start or end", spread_ms([answer_sec(terminal, *each) for each in jumps]))
+            report(
+                "1 GB log: a search through all of it", f"{answer_sec(terminal, '/needle' + chr(13), 'near the'):.1f} s"
+            )
+            answer_sec(terminal, "/absent\r", "searching")
+            report("1 GB log: a key during a search", spread_ms([answer_sec(terminal, *each) for each in jumps[1:5]]))
+            report("1 GB log: peak memory", f"{before:.0f} MB before, {peak_mb(terminal):.0f} MB after")
+
+
+if __name__ == "__main__":
+    for measure in (idle, busy, new_requests, huge_log):
+        if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            measure()

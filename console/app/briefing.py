@@ -1,0 +1,72 @@
+"""What an operator reads before deciding. It is read once, so the text cannot change under their eyes."""
+
+import shlex
+
+from watchbill.console.app import terms
+from watchbill.console.app.desk import Desk
+from watchbill.console.app.dossier import receipts
+from watchbill.console.app.wording import UNAVAILABLE, counted
+from watchbill.protocols.errors import Refusal
+from watchbill.state.entries import Request
+from watchbill.state.texts import read_instruction
+from watchbill.widgets.ink import BOLD, DIM, FOCUS, WARN, span
+from watchbill.widgets.passages import Sheet, Source
+from watchbill.widgets.prose import Paragraph
+
+SIDES = ("Instruction", "Changes", "Details", "Receipts")
+
+
+class Briefing:
+    def __init__(self, desk: Desk, request: Request) -> None:
+        self._desk, self._request = desk, request
+        self.approval = approval = desk.feed.approval(request)
+        self.text = Sheet([] if approval.text is None else [Paragraph(approval.text)], UNAVAILABLE)
+        self.revision, changes = terms.revision(desk.feed, request, approval.text or "")
+        self.sides: list[Source] = [
+            Sheet(self._instruction(), UNAVAILABLE),
+            Sheet(changes, UNAVAILABLE),
+            Sheet(self._details()),
+            receipts(desk.feed, request.attempt),
+        ]
+
+    def cautions(self) -> list[Paragraph]:
+        found, written = [self.revision] if self.revision else [], self.approval.written
+        if written:
+            found.append(f"{counted(len(written), 'file')} written before approval: {', '.join(written)}")
+        elif written is None and self.approval.kind == "plan":
+            found.append(f"Whether files were written before approval is {UNAVAILABLE}.")
+        return [Paragraph(text, WARN, (span("! ", WARN),)) for text in found]
+
+    def queue(self) -> Sheet:
+        feed = self._desk.feed
+        lines = [
+            Paragraph(
+                f"{each.attempt.run.key}: {each.opened.kind} {terms.expiry_in_brief(feed, each)}",
+                FOCUS if each is self._request else DIM,
+                (span("> " if each is self._request else "  ", FOCUS),),
+            )
+            for each in feed.queue()
+        ]
+        return Sheet(lines)
+
+    def _instruction(self) -> list[Paragraph]:
+        try:
+            text = read_instruction(self._desk.feed.folder.input(self._request.attempt.task.digest))
+        except (Refusal, OSError):
+            return []
+        return [Paragraph(text.strip())]
+
+    def _details(self) -> list[Paragraph]:
+        approval, operator, root = self.approval, self._desk.operator, str(self._desk.feed.folder.root)
+        protocol = self._request.attempt.version.digest[:6]
+        digest = ("--digest", approval.digest[:12])
+        sections = {
+            "Written before approval": "\n".join(approval.written or ()),
+            **{f"{each.capitalize()} sends": terms.sending(approval, each).text for each in approval.allowed},
+            "The receipt will name": f"{operator.user} (uid {operator.uid}), protocol {protocol}",
+            "On the command line": "\n".join(
+                shlex.join(("watchbill", each, root, approval.id, *digest)) for each in approval.allowed
+            ),
+        }
+        found = [(Paragraph(title, BOLD), Paragraph(f"{text}\n")) for title, text in sections.items() if text]
+        return [each for section in found for each in section]

@@ -1,0 +1,40 @@
+"""Help, made from the bindings of the screen that asked for it, so it cannot drift from the keys."""
+
+from watchbill.console.app import standing
+from watchbill.console.app.orders import orders
+from watchbill.console.app.screens.base import KeyedScreen
+from watchbill.protocols.schedule import RunKey
+from watchbill.state.commands import Settings
+from watchbill.widgets.ink import BOLD, FOCUS, Tone, span
+from watchbill.widgets.prose import Paragraph
+
+STATES = {
+    standing.WAITING: "a request is open",
+    standing.QUIET: "the agent has sent nothing for 2 minutes, or for half of its idle limit",
+    standing.STALE: "the attempt has stopped writing its status",
+    standing.RETRYING: "an infrastructure failure earned it another attempt",
+    standing.INFRASTRUCTURE: "its retries are spent; r gives it one more",
+    standing.EXCLUDED: "its task failed the gate",
+    standing.SEALED: "it has ended, and the campaign is blinded",
+}
+LOOKING = ("status DIR", "approvals DIR", "receipts DIR", "results DIR", "approve|reject|answer DIR REQUEST")
+
+
+def help_for(screen: KeyedScreen) -> list[Paragraph]:
+    keys = [
+        _entry(" ".join(map(screen.app.get_key_display, each)), FOCUS, each[0].tooltip or each[0].description)
+        for each in sorted(screen.keys_by_action(), key=lambda bindings: not bindings[0].show)
+    ]
+    steering = [order.cli("DIR") for order in orders(Settings(), RunKey("TASK", "ARM", 1))]
+    return [
+        Paragraph("Keys", BOLD),
+        *keys,
+        Paragraph("\nStates", BOLD),
+        *(_entry(badge.label.text, badge.tone, meaning) for badge, meaning in STATES.items()),
+        Paragraph("\nOn the command line", BOLD),
+        *(Paragraph(f"  {line}") for line in (*(f"watchbill {each}" for each in LOOKING), *steering)),
+    ]
+
+
+def _entry(term: str, tone: Tone, meaning: str) -> Paragraph:
+    return Paragraph(meaning, lead=(span(f"  {term:<18}", tone),))
