@@ -1,0 +1,84 @@
+"""Anthropic Messages, as the scripted model speaks it."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from watchbill.console.model_server.exchange import Exchange, Json, asked, event, new_id, pieces
+from watchbill.protocols.model_scripts import Asked
+
+_ERRORS = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def read(request: Json, model: str) -> Asked:
+    messages = [(message["role"] == "assistant", message["content"]) for message in request["messages"]]
+    return asked(request, model, messages, {tool.get("name") for tool in request.get("tools") or ()})
+
+
+def whole(exchange: Exchange) -> Json:
+    answer = exchange.answer
+    content: list[Json] = [] if answer.say is None else [{"type": "text", "text": answer.say}]
+    if answer.tool:
+        content.append({"type": "tool_use", "id": new_id("toolu_"), "name": answer.tool, "input": answer.arguments})
+    message: Json = {
+        "id": new_id("msg_"),
+        "type": "message",
+        "role": "assistant",
+        "model": exchange.model,
+        "content": content,
+        "stop_reason": answer.stop or ("tool_use" if answer.tool else "end_turn"),
+        "stop_sequence": None,
+    }
+    if usage := exchange.usage:
+        message["usage"] = {
+            "input_tokens": usage.input,
+            "cache_read_input_tokens": usage.cache_read,
+            "cache_creation_input_tokens": usage.cache_write,
+            "output_tokens": usage.output,
+        }
+    return message
+
+
+def stream(exchange: Exchange) -> Iterator[str]:
+    message = whole(exchange)
+    start: Json = {**message, "content": [], "stop_reason": None}
+    end: Json = {"delta": {"stop_reason": message["stop_reason"], "stop_sequence": None}}
+    if usage := message.get("usage"):
+        start["usage"] = {**usage, "output_tokens": min(usage["output_tokens"], 1)}
+        end["usage"] = {"output_tokens": usage["output_tokens"]}
+    yield _event("message_start", message=start)
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty = {**block, "text": ""}
+            deltas = [{"type": "text_delta", "text": piece} for piece in pieces(block["text"])]
+        else:
+            empty = {**block, "input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": each} for each in pieces(json.dumps(block["input"]))]
+        yield _event("content_block_start", index=index, content_block=empty)
+        for delta in deltas:
+            yield _event("content_block_delta", index=index, delta=delta)
+        yield _event("content_block_stop", index=index)
+    yield _event("message_delta", **end)
+    yield _event("message_stop")
+
+
+def error(status: int, message: str) -> Json:
+    kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def listing(models: Sequence[str]) -> Json:
+    data = [
+        {"type": "model", "id": name, "display_name": name, "created_at": "2025-01-01T00:00:00Z"} for name in models
+    ]
+    return {"data": data, "has_more": False, "first_id": models[0], "last_id": models[-1]}
+
+
+def _event(kind: str, **fields: object) -> str:
+    return event({"type": kind, **fields}, named=True)

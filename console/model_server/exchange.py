@@ -1,0 +1,62 @@
+"""What the four dialects share: how a request is read, and what they are given to put on the wire."""
+
+import json
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Protocol
+
+from watchbill.protocols.metering import Tokens
+from watchbill.protocols.model_scripts import Answer, Asked
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    request: Json
+    answer: Answer
+    model: str
+    usage: Tokens | None
+
+
+class Dialect(Protocol):
+    """One API's shapes. Each is a module."""
+
+    def read(self, request: Json, model: str) -> Asked: ...
+    def whole(self, exchange: Exchange) -> Json: ...
+    def stream(self, exchange: Exchange) -> Iterator[str]: ...
+    def error(self, status: int, message: str) -> Json: ...
+    def listing(self, models: Sequence[str]) -> Json: ...
+
+
+def asked(request: Json, model: str, messages: Iterable[tuple[bool, Any]], tools: Collection[str]) -> Asked:
+    """`messages` marks those that the assistant sent. Several of them in a row are one turn."""
+    runs = [(own, [message for _, message in run]) for own, run in groupby(messages, lambda each: each[0])]
+    last = runs[-1][1] if runs else []
+    return Asked(model, _text(request), _text(last), tools, turn=sum(own for own, _ in runs))
+
+
+def event(data: Json, named: bool = False) -> str:
+    name = f"event: {data['type']}\n" if named else ""
+    return f"{name}data: {json.dumps(data, ensure_ascii=False)}\n\n"
+
+
+def pieces(text: str) -> list[str]:
+    """Two, so that a client must join them."""
+    middle = len(text) // 2
+    return [piece for piece in (text[:middle], text[middle:]) if piece]
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+def _text(value: Any) -> str:
+    """Every string on a line of its own and free of JSON's escapes, as a script's author would write it."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(_text, value)))
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,63 @@
+"""Gemini's generateContent, as the scripted model speaks it."""
+
+from collections.abc import Iterator, Sequence
+
+from watchbill.console.model_server.exchange import Exchange, Json, asked, event, new_id, pieces
+from watchbill.protocols.model_scripts import Asked
+
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    503: "UNAVAILABLE",
+}
+
+
+def read(request: Json, model: str) -> Asked:
+    messages = [(content.get("role") == "model", content["parts"]) for content in request["contents"]]
+    tools = {each["name"] for tool in request.get("tools") or () for each in tool.get("functionDeclarations", ())}
+    return asked(request, model, messages, tools)
+
+
+def whole(exchange: Exchange) -> Json:
+    say = exchange.answer.say
+    return _response(exchange, ([] if say is None else [{"text": say}]) + _calls(exchange), final=True)
+
+
+def stream(exchange: Exchange) -> Iterator[str]:
+    parts = [{"text": piece} for piece in pieces(exchange.answer.say or "")] + _calls(exchange) or [{"text": ""}]
+    identity = {"responseId": new_id("")}
+    for number, part in enumerate(parts, 1):
+        yield event(_response(exchange, [part], final=number == len(parts)) | identity)
+
+
+def error(status: int, message: str) -> Json:
+    name = _STATUSES.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
+    return {"error": {"code": status, "message": message, "status": name}}
+
+
+def listing(models: Sequence[str]) -> Json:
+    methods = ["generateContent", "countTokens"]
+    return {"models": [{"name": f"models/{name}", "supportedGenerationMethods": methods} for name in models]}
+
+
+def _calls(exchange: Exchange) -> list[Json]:
+    answer = exchange.answer
+    return [{"functionCall": {"name": answer.tool, "args": answer.arguments}}] if answer.tool else []
+
+
+def _response(exchange: Exchange, parts: list[Json], final: bool) -> Json:
+    candidate: Json = {"index": 0, "content": {"role": "model", "parts": parts}}
+    if final:
+        candidate["finishReason"] = "MAX_TOKENS" if exchange.answer.stop else "STOP"
+    response: Json = {"candidates": [candidate], "modelVersion": exchange.model}
+    if usage := exchange.usage:
+        prompt, output = usage.total - usage.output, usage.output if final else 0
+        response["usageMetadata"] = {
+            "promptTokenCount": prompt,
+            "cachedContentTokenCount": usage.cache_read,
+            "candidatesTokenCount": output,
+            "totalTokenCount": prompt + output,
+        }
+    return response

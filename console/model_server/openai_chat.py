@@ -1,0 +1,72 @@
+"""OpenAI Chat Completions, as the scripted model speaks it."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile
+
+from watchbill.console.model_server.exchange import Exchange, Json, asked, event, new_id, pieces
+from watchbill.protocols.model_scripts import Asked
+
+_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+
+
+def read(request: Json, model: str) -> Asked:
+    conversation = dropwhile(lambda message: message["role"] in ("system", "developer"), request["messages"])
+    messages = [(message["role"] == "assistant", message.get("content")) for message in conversation]
+    return asked(request, model, messages, {tool[tool["type"]]["name"] for tool in request.get("tools") or ()})
+
+
+def whole(exchange: Exchange) -> Json:
+    answer = exchange.answer
+    message: Json = {"role": "assistant", "content": answer.say}
+    if answer.tool:
+        function = {"name": answer.tool, "arguments": json.dumps(answer.arguments)}
+        message["tool_calls"] = [{"id": new_id("call_"), "type": "function", "function": function}]
+    reason = "length" if answer.stop else "tool_calls" if answer.tool else "stop"
+    completion: Json = {
+        "id": new_id("chatcmpl-"),
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": exchange.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+    }
+    if usage := exchange.usage:
+        completion["usage"] = {
+            "prompt_tokens": usage.total - usage.output,
+            "prompt_tokens_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
+            "completion_tokens": usage.output,
+            "total_tokens": usage.total,
+        }
+    return completion
+
+
+def stream(exchange: Exchange) -> Iterator[str]:
+    completion = whole(exchange)
+    (choice,), usage = completion.pop("choices"), completion.pop("usage", None)
+    completion["object"] = "chat.completion.chunk"
+
+    def chunk(delta: Json, reason: str | None = None) -> str:
+        return event({**completion, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]})
+
+    yield chunk({"role": "assistant", "content": ""})
+    for piece in pieces(exchange.answer.say or ""):
+        yield chunk({"content": piece})
+    for call in choice["message"].get("tool_calls", ()):
+        yield chunk({"tool_calls": [{**call, "index": 0, "function": {**call["function"], "arguments": ""}}]})
+        for piece in pieces(call["function"]["arguments"]):
+            yield chunk({"tool_calls": [{"index": 0, "function": {"arguments": piece}}]})
+    yield chunk({}, choice["finish_reason"])
+    if usage and (exchange.request.get("stream_options") or {}).get("include_usage"):
+        yield event({**completion, "choices": [], "usage": usage})
+    yield "data: [DONE]\n\n"
+
+
+def error(status: int, message: str) -> Json:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": _CODES.get(status)}}
+
+
+def listing(models: Sequence[str]) -> Json:
+    data = [{"id": name, "object": "model", "created": 0, "owned_by": "watchbill"} for name in models]
+    return {"object": "list", "data": data}

@@ -1,0 +1,199 @@
+"""The scripted model's HTTP server, and its ledger of what it billed."""
+
+import asyncio
+import json
+import re
+import signal
+import socket
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from aiohttp import web
+
+from watchbill.console.model_server import anthropic, gemini, openai_chat, openai_responses
+from watchbill.console.model_server.exchange import Dialect, Exchange, Json
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.metering import Api, Tokens
+from watchbill.protocols.model_scripts import Answer, ModelScript
+from watchbill.protocols.models import Stored
+from watchbill.state.texts import read_toml
+
+_MAX_REQUEST_BYTES = 64 * 1024**2
+_DIALECTS: dict[Api, Dialect] = {
+    "anthropic": anthropic,
+    "openai-chat": openai_chat,
+    "openai-responses": openai_responses,
+    "gemini": gemini,
+}
+# Only a path's end is looked at, so that the server can stand for a provider with any prefix.
+_ENDINGS: dict[Api, str] = {
+    "anthropic": r"/messages(?P<count>/count_tokens)?$",
+    "openai-chat": r"/chat/completions$",
+    "openai-responses": r"/responses(?P<count>/input_tokens)?$",
+    "gemini": r"/models/(?P<model>.+):(generateContent|(?P<stream>streamGenerateContent)|(?P<count>countTokens))$",
+}
+
+
+class Billed(Stored):
+    """A line of the ledger. It is written when the request arrives, before any of the answer."""
+
+    number: int
+    api: Api
+    path: str
+    status: int
+    model: str | None = None
+    turn: int | None = None
+    reply: int | None = None
+    """The reply's place in the script, from 1; None for the default."""
+    tokens: Tokens | None = None
+
+
+@dataclass(frozen=True)
+class _Outgoing:
+    content: Json | list[str]
+    """A whole answer, or a stream's events."""
+    status: int = 200
+    delay_sec: float = 0
+    cut: bool = False
+
+
+class ModelServer:
+    """Serves at `url` inside `async with`. With a key it refuses any other; `dump` gets each request's body."""
+
+    url: str
+
+    def __init__(
+        self,
+        script: ModelScript,
+        port: int = 0,
+        ledger: Path | None = None,
+        key: str | None = None,
+        dump: Path | None = None,
+    ) -> None:
+        self._script, self._port, self._ledger, self._key, self._dump = script, port, ledger, key, dump
+        self._used: Counter[int | None] = Counter()
+        self.billed: list[Billed] = []
+
+    async def __aenter__(self) -> Self:
+        try:
+            if self._dump:
+                self._dump.mkdir(parents=True, exist_ok=True)
+            if self._ledger:
+                self._ledger.open("a").close()
+            listener = socket.create_server(("127.0.0.1", self._port))
+        except (OSError, OverflowError) as error:
+            raise Refusal(f"The scripted model cannot start: {error}.", "Choose another port or path.") from None
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        app = web.Application(client_max_size=_MAX_REQUEST_BYTES)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.SockSite(self._runner, listener).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        body = await request.read()
+        api, route = _recognise(request)
+        outgoing, facts = self._decide(request, body, api, route)
+        line = Billed(number=len(self.billed) + 1, api=api, path=request.path, status=outgoing.status, **facts)
+        self.billed.append(line)
+        if self._dump:
+            (self._dump / f"{line.number:04}.json").write_bytes(body)
+        if self._ledger:
+            with self._ledger.open("a") as ledger:
+                print(line.model_dump_json(), file=ledger)
+        await asyncio.sleep(outgoing.delay_sec)
+        return await _send(request, outgoing)
+
+    def _decide(self, request: web.Request, body: bytes, api: Api, route: Json | None) -> tuple[_Outgoing, Json]:
+        dialect = _DIALECTS[api]
+
+        def refuse(status: int, message: str) -> tuple[_Outgoing, Json]:
+            return _Outgoing(dialect.error(status, message), status), {}
+
+        if self._key is not None and self._key not in _keys(request):
+            return refuse(401, "The key is not the one that the scripted model was started with.")
+        if request.method == "GET" and request.path.endswith("/models"):
+            named = {reply.model for reply in self._script.replies if reply.model}
+            return _Outgoing(dialect.listing(sorted(named) or ["scripted"])), {}
+        if route is None:
+            return refuse(404, f"The scripted model does not serve {request.method} {request.path}.")
+        if route.get("count"):
+            return _Outgoing({"totalTokens" if api == "gemini" else "input_tokens": len(body) // 4}), {}
+        try:
+            return self._reply(api, route, json.loads(body))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return refuse(400, f"The scripted model cannot answer this as a request of {api}: {error!r}.")
+
+    def _reply(self, api: Api, route: Json, request: Json) -> tuple[_Outgoing, Json]:
+        dialect = _DIALECTS[api]
+        asked = dialect.read(request, str(route.get("model") or request["model"]))
+        number, answer = self._script.choose(asked, self._used)
+        self._used[number] += 1
+        facts = {"model": asked.model, "turn": asked.turn, "reply": number}
+        if answer.status:
+            error = dialect.error(answer.status, answer.say or "A scripted failure.")
+            return _Outgoing(error, answer.status, answer.delay_sec), facts
+        tokens = self._price(api, answer)
+        exchange = Exchange(request, answer, answer.served or asked.model, None if answer.no_usage else tokens)
+        streamed = route.get("stream") or request.get("stream")
+        content = list(dialect.stream(exchange)) if streamed else dialect.whole(exchange)
+        return _Outgoing(content, 200, answer.delay_sec, answer.cut), {**facts, "tokens": tokens}
+
+    def _price(self, api: Api, answer: Answer) -> Tokens:
+        counts = dict(answer.usage or self._script.usage)
+        if api == "gemini":  # It has no count of cache writes.
+            counts["input"] += counts.pop("cache_write")
+        return Tokens(**counts)
+
+
+def serve(script: Path, port: int, ledger: Path | None, key: str | None, dump: Path | None = None) -> None:
+    """Print the server's URL, then serve until SIGINT or SIGTERM. Port 0 takes a free one."""
+
+    async def run() -> None:
+        stopped = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        async with ModelServer(ModelScript.parse(read_toml(script), str(script)), port, ledger, key, dump) as server:
+            print(server.url, flush=True)
+            await stopped.wait()
+
+    asyncio.run(run())
+
+
+def _recognise(request: web.Request) -> tuple[Api, Json | None]:
+    for api, ending in _ENDINGS.items():
+        if request.method == "POST" and (found := re.search(ending, request.path)):
+            return api, found.groupdict()
+    if "anthropic-version" in request.headers:
+        return "anthropic", None
+    return "gemini" if "/v1beta/" in request.path or "x-goog-api-key" in request.headers else "openai-chat", None
+
+
+def _keys(request: web.Request) -> list[str | None]:
+    bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+    return [bearer, request.headers.get("x-api-key"), request.headers.get("x-goog-api-key"), request.query.get("key")]
+
+
+async def _send(request: web.Request, outgoing: _Outgoing) -> web.StreamResponse:
+    response = web.StreamResponse(status=outgoing.status)
+    if isinstance(outgoing.content, list):
+        response.content_type, chunks = "text/event-stream", [event.encode() for event in outgoing.content]
+    else:
+        body = json.dumps(outgoing.content).encode()
+        response.content_type, response.content_length = "application/json", len(body)
+        chunks = [body]
+    if outgoing.cut:
+        half = len(chunks) // 2
+        chunks = [*chunks[:half], chunks[half][:10]]
+    await response.prepare(request)
+    for chunk in chunks:
+        await response.write(chunk)
+    if outgoing.cut and request.transport:
+        request.transport.close()
+    return response

@@ -1,0 +1,60 @@
+"""What the gateway records of each model call. It holds no prompt and no answer, and unknown is never zero."""
+
+from typing import Literal
+
+from pydantic import NonNegativeInt
+
+from watchbill.protocols.models import Stored
+
+Api = Literal["anthropic", "openai-chat", "openai-responses", "gemini"]
+Failure = Literal["outage", "rate_limit", "rejected", "credentials", "cut", "malformed", "abandoned"]
+
+
+class Tokens(Stored):
+    """Four counts that never overlap: input excludes the cache, and output includes reasoning."""
+
+    input: NonNegativeInt = 0
+    cache_read: NonNegativeInt = 0
+    cache_write: NonNegativeInt = 0
+    output: NonNegativeInt = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(**{kind: count + getattr(other, kind) for kind, count in self})
+
+    @property
+    def total(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.output
+
+
+class ModelCall(Stored):
+    type: Literal["model_call"] = "model_call"
+    route: str
+    """The campaign's name for the model."""
+    requested: str | None = None
+    served: str | None = None
+    """The model that answered, only ever taken from the answer."""
+    effort: str | None = None
+    """As the request gave it: a level, or a budget of thinking tokens."""
+    session: str | None = None
+    purpose: Literal["compaction"] | None = None
+    subagent: bool | None = None
+    """None unless the wire itself says."""
+    status: int | None = None
+    tokens: Tokens | None = None
+    """The provider's final count, or None if it never came."""
+    at_least: Tokens = Tokens()
+    """The last count that was seen, final or not."""
+    billable: bool = True
+    """False where nothing can have been spent, so that the call leaves no total unknown."""
+    failure: Failure | None = None
+    detail: str | None = None
+    seconds: float = 0.0
+
+
+def failure_of(status: int) -> Failure:
+    """Whose fault an HTTP answer other than a success is."""
+    if status >= 500:
+        return "outage"
+    if status == 429:
+        return "rate_limit"
+    return "credentials" if status in (401, 402, 403) else "rejected"
