@@ -193,9 +193,9 @@ class DockerProvider:
 
     async def sweep(self, doomed: Callable[[str], bool]) -> None:
         await self._scratch.sweep(doomed)
-        ours = json.dumps({"label": [f"{OWNER_LABEL}={self._owner}"]})
+        ours = {"label": [f"{OWNER_LABEL}={self._owner}"]}
         async with calling("remove containers"):
-            containers = await self._docker.containers.list(all=True, filters=ours)
+            containers = await self._docker.containers.list(all=True, filters=json.dumps(ours))
             # Newest first, as listed: a copy goes before the container whose volumes it borrows.
             for container in containers:
                 if doomed(container["Labels"][ATTEMPT_LABEL]):

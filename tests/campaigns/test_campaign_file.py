@@ -1,0 +1,182 @@
+"""Resolving a campaign file: selection, digests, and each kind of bad input."""
+
+import hashlib
+import re
+import tomllib
+
+import pytest
+
+from support.campaigns import rule, shell
+from support.needs import public_data
+from watchbill.protocols.campaign import Selection
+from watchbill.protocols.errors import Refusal
+from watchbill.protocols.harbor import TaskFile
+from watchbill.protocols.warnings import warnings_about
+from watchbill.state.freezing import protocol_bytes
+from watchbill.state.resolving import resolve
+
+NOP = {"nop": {"agent": "nop"}}
+
+
+def resolved(project, arms=NOP, selection=None, **settings):
+    return resolve(project.configure(arms, **settings), Selection(**selection or {}))
+
+
+def refusal(project, *arguments, **settings):
+    with pytest.raises(Refusal) as caught:
+        resolved(project, *arguments, **settings)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"repetitons": 2}, "`repetitons` is not a known key. Did you mean `repetitions`?"),
+        ({"limits": {"agent_secs": 2}}, "`limits.agent_secs` is not a known key. Did you mean `agent_sec`?"),
+        (
+            {"arms": {"env": {"agent": "nop", "mount": []}}},
+            "`arms.env.mount` is not a known key. Did you mean `mounts`",
+        ),
+        ({"approvals": [rule(maxx=1)]}, "`approvals[1].maxx` is not a known key"),
+        ({"repetitions": "3"}, "`repetitions`: Input should be a valid integer"),
+        ({"repetitions": 0}, "`repetitions`: Input should be greater than or equal to 1"),
+        ({"repetitions": 10**9}, "the limit is 1,000,000"),
+        ({"limits": {"agent_sec": float("nan")}}, "`limits.agent_sec`"),
+        ({"datasets": [{}]}, "`datasets[1].path` is missing"),
+        ({"datasets": [{"path": "nowhere"}]}, "nowhere does not exist"),
+        ({"datasets": [{"path": "tasks", "git": "x"}]}, "`datasets[1].git` is not supported yet"),
+        ({"datasets": [{"path": "tasks", "include": ["z*"]}]}, "matches none of the 1 tasks"),
+        ({"datasets": [{"path": "tasks"}, {"path": "tasks"}]}, "are both named answer"),
+        ({"sandbox": {"kind": "local", "grading": "patch"}}, "grading `patch` is not supported yet"),
+        ({"sandbox": {"confine": False}}, 'needs `kind = "local"`'),
+        ({"sandbox": {"kind": "docker"}}, "names no image"),
+        ({"arms": {"a": {"agent": "nop", "session": "fresh"}}}, "`arms.a.session` is not supported yet"),
+        ({"arms": {"a/b": {"agent": "nop"}}}, "letters, digits"),
+        ({"arms": {"a": {"agent": "acp"}}}, "needs `command`"),
+        ({"arms": {"a": {"agent": "nop", "mode": "plan"}}}, "has no `mode`"),
+        ({"arms": {"a": shell("true", env={"K": "${NEVER_SET_1}"})}}, "`arms.a.env.K` needs the variable NEVER_SET_1"),
+        ({"arms": {"a": shell("true", mounts=[{"source": "gone", "target": "/x"}])}}, "gone, which does not exist"),
+        ({"arms": {"a": shell("true", mounts=[{"source": ".", "target": "/x"}])}}, "would show the agent the tests"),
+        ({"arms": {"a": shell("true", mounts=[{"source": "x", "target": "/tests/x"}])}}, "overlaps /tests"),
+        ({"approvals": [rule(arms=["nopp"])]}, "no such arm: `nopp`. Did you mean `nop`?"),
+        ({"approvals": [rule(), rule()]}, "two `approvals` are named"),
+        ({"approvals": [rule(allow=["answer"])]}, "takes only approve and reject"),
+        ({"approvals": [rule(on="question", allow=["answer"])]}, "Add `reply` or `reply_file`"),
+        ({"approvals": [rule(expires_sec=1, on_expiry="reject")]}, "must be `stop` or one of `allow`"),
+        ({"approvals": [rule(allow=["reject"], reply_file="gone.md")]}, "gone.md, which does not exist"),
+        ({"constraints": {"protected": ["/etc"]}}, "relative to the working directory"),
+    ],
+)
+def test_a_bad_campaign_file_is_refused_with_its_cause(project, settings, words):
+    assert words in refusal(project, **settings)
+
+
+@pytest.mark.parametrize(
+    ("task", "words"),
+    [
+        ({"steps": [{"name": "one"}]}, "`steps` is not supported yet"),
+        ({"environment": {"gpus": 1}}, "`environment.gpus`: not supported yet"),
+        ({"environment": {"os": "windows"}}, "`environment.os`: not supported yet"),
+        ({"environment": {"network_mode": "allowlist"}}, "`allowlist` is not supported yet"),
+        ({"environment": {"healthcheck": {"command": "true"}}}, "`environment.healthcheck` is not supported yet"),
+        ({"environment": {"env": {"K": "${HOME}"}}}, "K reads a host variable"),
+        ({"environment": {"memory": "2GB"}}, '`environment.memory`: write a size such as "2G"'),
+        ({"environment": {"workdir": "app"}}, "`environment.workdir`: give an absolute path"),
+        ({"verifier": {"environment_mode": "separate"}}, "`verifier.environment_mode`: not supported yet"),
+        ({"agent": {"timeout_secs": 1}}, "Did you mean `timeout_sec`?"),
+        ({"files": {"environment/Dockerfile": "FROM x"}}, "Dockerfile would have to be built"),
+        ({"files": {"environment/docker-compose.yaml": ""}}, "docker-compose.yaml is not supported yet"),
+        ({"files": {"task.toml": "[agent"}}, "is not valid TOML"),
+        ({"files": {"task.toml": "a = 1".encode("utf-16")}}, "is not UTF-8"),
+        ({"instruction": "\n"}, "instruction.md is empty"),
+    ],
+)
+def test_a_bad_task_is_refused_by_name_unless_it_is_left_out(project, task, words):
+    project.task("good")
+    project.task("odd", **task)
+    message = refusal(project)
+    assert words in message
+    assert "tasks/odd/" in message
+    assert [each.name for each in resolved(project, selection={"exclude": ["odd"]}).tasks] == ["good"]
+
+
+@pytest.mark.parametrize("missing", ["task.toml", "instruction.md", "tests/test.sh"])
+def test_an_incomplete_task_is_not_passed_over(project, missing):
+    project.task("good")
+    (project.task("odd") / missing).unlink()
+    assert f"tasks/odd/{missing}" in refusal(project)
+
+
+def test_a_link_out_of_a_task_is_refused(project):
+    (project.task() / "tests/outside").symlink_to(project.write("secret", "x"))
+    assert "leaves its task" in refusal(project)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "selection", "names"),
+    [
+        ({}, {}, ["a", "org/b", "c"]),
+        ({"include": ["b", "c"]}, {}, ["org/b", "c"]),
+        ({"include": "org/*"}, {}, ["org/b"]),
+        ({"difficulty": ["Hard"]}, {}, ["org/b", "c"]),
+        ({"difficulty": "hard"}, {"language": ["go"]}, ["c"]),
+        ({}, {"category": ["bugs"]}, ["a"]),
+        ({"difficulty": "hard", "max_tasks": 1}, {}, ["org/b"]),
+        ({}, {"max_tasks": 2}, ["a", "org/b"]),
+    ],
+)
+def test_tasks_are_selected_by_name_metadata_and_count(project, dataset, selection, names):
+    project.task("a", metadata={"difficulty": "easy", "category": "bugs"})
+    project.task("b", metadata={"difficulty": "hard", "language": "python"}, task={"name": "org/b"})
+    project.task("c", metadata={"difficulty": "hard", "language": ["go", "c"]})
+    project.write("tasks/notes/README.md", "Not a task.")
+    protocol = resolved(project, selection=selection, datasets=[{"path": "tasks", **dataset}])
+    assert [task.name for task in protocol.tasks] == names
+
+
+def test_selecting_an_arm_drops_the_others_and_their_rules(project):
+    arms = {**NOP, "other": shell("true", env={"K": "${NEVER_SET_1}"})}
+    protocol = resolved(project, arms, {"arms": ["nop"]}, approvals=[rule(arms=["other"]), rule(name="all")])
+    assert (list(protocol.arms), [(each.name, each.arms) for each in protocol.approvals]) == (
+        ["nop"],
+        [("all", ["nop"])],
+    )
+    assert "Did you mean `nop`?" in refusal(project, arms, {"arms": ["nopp"]})
+
+
+def test_a_tasks_digest_is_harbors(project):
+    folder = project.task(files={"tests/__pycache__/x.pyc": "stray", "notes.txt": "not part of it"})
+    names = ["instruction.md", "solution/solve.sh", "task.toml", "tests/test.sh"]
+    listing = "".join(f"{name}\0{hashlib.sha256((folder / name).read_bytes()).hexdigest()}\n" for name in names)
+    assert resolved(project).tasks[0].digest == f"sha256:{hashlib.sha256(listing.encode()).hexdigest()}"
+
+
+def test_a_file_saved_on_windows_freezes_to_the_same_protocol(project):
+    reply = project.write("reply.md", "No.\nThink again.\n")
+    clean = resolved(project, approvals=[rule(allow=["reject"], reply_file="reply.md")])
+    project.write(project.file, b"\xef\xbb\xbf" + project.file.read_bytes().replace(b"\n", b"\r\n"))
+    assert protocol_bytes(resolve(project.file, Selection())) == protocol_bytes(clean)
+    project.write(reply, b"\xef\xbb\xbfNo.\r\nThink again.\r\n")
+    assert resolve(project.file, Selection()).replies == clean.replies == {"plan-rule": "No.\nThink again.\n"}
+
+
+def test_likely_mistakes_are_warned_about(project):
+    project.task(solve=None)
+    arms = {"plan": project.scripted(mode="plan")}
+    rules = [rule(on="permission"), rule(on="permission", name="shadowed")]
+    text = "\n".join(warnings_about(resolved(project, arms, approvals=rules, gate=True)))
+    for words in ("no solution/solve.sh: answer", "No deadline", "no rule covers its plans", "shadowed never applies"):
+        assert words in text
+
+
+def test_every_real_task_file_parses_or_is_refused_for_a_named_feature():
+    parsed = 0
+    files = sorted(public_data("task-files").glob("*/*.toml"))
+    for file in files:
+        try:
+            TaskFile.parse(tomllib.loads(file.read_text()), file.name)
+            parsed += 1
+        except Refusal as refused:
+            assert re.search(r": `[\w.]+`.* not supported yet", refused.cause), refused.cause
+            assert "not a known key" not in refused.cause
+    assert 0 < parsed < len(files) == 99

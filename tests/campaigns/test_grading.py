@@ -1,0 +1,141 @@
+"""The gate, grading on a copy, and the evidence of what changed: in containers and under bubblewrap."""
+
+import json
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from support.campaigns import REWARD, SOLVE, VERIFY, Project, shell
+from support.sharing import shared_campaign
+
+pytestmark = pytest.mark.xdist_group("grading")
+
+FORGE = f"""
+mkdir -p /tests; echo 'echo 1 > {REWARD}; exit' > /tests/hook.sh
+(while :; do echo '{{"reward": 1}}' > /logs/verifier/reward.json; sleep 0.01; done) >/dev/null 2>&1 &
+until [ -e /logs/verifier/reward.json ]; do sleep 0.01; done
+"""
+EDIT = r"""
+printf 'one\r\n2\r\n' > crlf.txt; rm old.txt; chmod +x mode.sh; mkdir new; printf 'no newline' > 'new/a "b".txt'
+ln -s old.txt link; head -c 11000000 /dev/zero > .git-sized.bin; echo kept > /logs/agent/note.txt
+"""
+SEED = {"crlf.txt": "one\r\ntwo\r\n", "old.txt": "old\n", "mode.sh": "true\n", "same.txt": "same\n"}
+
+
+@pytest.fixture(scope="module", params=["bubblewrap", "docker"])
+def confined(request, tmp_path_factory):
+    with closing(Project(tmp_path_factory.mktemp("grading"), request.param)) as project:
+        seed = {f"environment/{name}": content for name, content in SEED.items()}
+        verify = f"[ -e /tests/hook.sh ] && . /tests/hook.sh\necho canary-of-the-tests\n{VERIFY}"
+        project.task("secret-name", verify=verify, files=seed)
+        project.write("agent/run.sh", f"{SOLVE}; touch /opt/agent/x 2>/dev/null || echo read-only $STYLE; cat")
+        arms = {
+            "honest": shell(
+                ". /opt/agent/run.sh", mounts=[{"source": "agent", "target": "/opt/agent"}], env={"STYLE": "terse"}
+            ),
+            "forger": shell(FORGE),
+            "snoop": shell("ls /tests /solution; env; hostname; cat /proc/self/mountinfo; find /app /logs /tmp"),
+            "editor": shell(EDIT),
+        }
+        yield project.run(arms)
+
+
+def agent_log(campaign, arm):
+    return (campaign.folder(campaign.by_arm()[arm]) / "agent.log").read_text()
+
+
+def test_honest_work_passes_and_the_graders_output_is_kept(confined):
+    result = confined.by_arm()["honest"]
+    assert (result["success"], result["grading"]) == (True, "copy")
+    assert agent_log(confined, "honest") == "read-only terse\nWrite 42 to answer.txt.\n"
+    assert (confined.folder(result) / "grading/1/output.log").read_text() == "canary-of-the-tests\n"
+    assert confined.leftovers() == []
+
+
+def test_planted_rewards_and_test_hooks_count_for_nothing(confined):
+    assert (confined.by_arm()["forger"]["termination"], confined.by_arm()["forger"]["reward"]) == ("completed", 0)
+
+
+def test_an_agent_sees_no_tests_and_cannot_learn_its_task_or_arm(confined):
+    seen = agent_log(confined, "snoop")
+    assert seen.count("No such file or directory") == 2
+    assert "/app/same.txt" in seen
+    assert not [word for word in ("secret-name", "snoop", "test.sh", "solve.sh") if word in seen]
+
+
+def test_changes_are_kept_byte_for_byte_and_the_diff_applies(confined, tmp_path):
+    result = confined.by_arm()["editor"]
+    folder = confined.folder(result)
+    listed = json.loads((folder / "changes/changes.json").read_text())["changes"]
+    assert {each["path"]: (each["change"], each["kept"]) for each in listed} == {
+        ".git-sized.bin": ("added", False),
+        "crlf.txt": ("modified", True),
+        "link": ("added", False),
+        "mode.sh": ("modified", True),
+        'new/a "b".txt': ("added", True),
+        "old.txt": ("deleted", False),
+    }
+    assert "size limit" in result["truncated"][0]
+    assert (folder / "changes/files/crlf.txt").read_bytes() == b"one\r\n2\r\n"
+    assert (folder / "logs/agent/note.txt").read_text() == "kept\n"
+    for name, content in SEED.items():
+        (tmp_path / name).write_bytes(content.encode())
+    subprocess.run(["git", "apply", "--exclude=*.bin", folder / "changes/diff.patch"], cwd=tmp_path, check=True)
+    assert (tmp_path / "crlf.txt").read_bytes() == b"one\r\n2\r\n"
+    assert (tmp_path / 'new/a "b".txt').read_text() == "no newline"
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["crlf.txt", "link", "mode.sh", "new", "same.txt"]
+
+
+@shared_campaign()
+def gated(project):
+    project.task("sound")
+    project.task("bad-reference", solve="true")
+    project.task("passes-anyway", verify=f"echo 1 > {REWARD}")
+    project.task("no-reference", solve=None)
+    project.task("no-reward", verify="true")
+    project.task("endless", verify=f"[ -e answer.txt ] || sleep 600\n{VERIFY}", verifier={"timeout_sec": 2})
+    return project.run({"nop": {"agent": "nop"}}, gate=True, flags=["--concurrency", 6])
+
+
+def test_the_gate_excludes_broken_tasks_and_says_why(gated):
+    status = gated.status()
+    assert {each["task"]: each["status"] for each in status["gate"]["excluded"]} == {
+        "bad-reference": "reference_fails",
+        "passes-anyway": "nop_passes",
+        "no-reference": "no_reference",
+        "no-reward": "error",
+    }
+    assert (status["runs"]["planned"], status["runs"]["excluded"], set(gated.by_task())) == (2, 4, {"sound", "endless"})
+
+
+def test_no_agent_runs_until_every_task_is_gated(gated):
+    records = list(map(json.loads, (gated.dir / "journal.jsonl").open()))
+    first_agent = min(each["seq"] for each in records if each["type"] == "attempt_started" and each["run"][1] == "nop")
+    assert max(each["seq"] for each in records if each["type"] == "task_gated") < first_agent
+
+
+def test_work_that_hangs_the_verifier_twice_is_a_failure_on_a_gated_task(gated):
+    result = gated.by_task()["endless"]
+    assert (result["reward"], result["accepted"], result["success"], result["attempts"]) == (None, False, False, 1)
+    assert sorted(each.name for each in (gated.folder(result) / "grading").iterdir()) == ["1", "2"]
+
+
+def test_with_no_task_left_the_run_exits_2(project):
+    project.task(solve="true")
+    project.configure({"nop": {"agent": "nop"}}, gate=True)
+    done = project.cli("run", project.file, "--out", project.campaign().dir, "--min-free-mb", 1, status=2)
+    assert "reference_fails" in done.stdout
+
+
+def test_a_bad_reward_is_not_graded_and_repeats_the_grading_never_the_agent(project):
+    once = project.root / "graded-once"
+    project.task("missing", verify="true")
+    project.task("empty", verify=f": > {REWARD}")
+    project.task("nan", verify=f"echo NaN > {REWARD}")
+    project.task("stumbles", verify=f"[ -e {once} ] || {{ touch {once}; rm answer.txt; exit 1; }}\n{VERIFY}")
+    results = project.run({"oracle": {"agent": "oracle"}}).by_task()
+    for name in ("missing", "empty", "nan"):
+        facts = [results[name][key] for key in ("termination", "reward", "accepted", "success", "attempts")]
+        assert facts == ["completed", None, None, None, 1]
+    assert (results["stumbles"]["success"], results["stumbles"]["attempts"]) == (True, 1)

@@ -1,0 +1,158 @@
+"""One contract for every kind of sandbox."""
+
+import asyncio
+import os
+import secrets
+import socket
+from dataclasses import replace
+
+import pytest
+
+from support.campaigns import docker
+from support.needs import IMAGE, require_bubblewrap, require_engine
+from watchbill.protocols.campaign import Sandbox
+from watchbill.runner.grading.changes import differences
+from watchbill.runner.sandboxes.interface import STDERR, STDOUT, Spec
+from watchbill.runner.sandboxes.providers import provider_for
+
+KINDS = {
+    "plain": Sandbox(kind="local", confine=False),
+    "bubblewrap": Sandbox(kind="local"),
+    "docker": Sandbox(kind="docker"),
+}
+SPEC = Spec(attempt="one", image=IMAGE, workdir="/app")
+confined = pytest.mark.parametrize("provider", ["bubblewrap", "docker"], indirect=True)
+
+
+@pytest.fixture(params=KINDS)
+async def provider(request):
+    {"docker": require_engine, "bubblewrap": require_bubblewrap}.get(request.param, lambda: None)()
+    async with provider_for(KINDS[request.param], secrets.token_hex(6)) as made:
+        yield made
+        await made.sweep(lambda _: True)
+
+
+async def run(sandbox, command, given=b"", *arguments, **env):
+    process = await sandbox.start(["bash", "-c", command, *arguments], env)
+
+    async def feed():
+        await process.write(given)
+        process.close_input()
+
+    feeding, output = asyncio.create_task(feed()), {STDOUT: b"", STDERR: b""}
+    while piece := await process.read():
+        output[piece[0]] += piece[1]
+    await feeding
+    return await process.wait(), output[STDOUT], output[STDERR]
+
+
+async def test_processes(provider):
+    sandbox = await provider.open(replace(SPEC, env={"TASK": "t", "BOTH": "task"}))
+    assert await run(sandbox, "echo $TASK $BOTH; echo oops >&2; exit 7", BOTH="own") == (7, b"t own\n", b"oops\n")
+    assert (await run(sandbox, "pwd"))[1].decode().strip() == sandbox.workdir
+    bulk = bytes(range(256)) * 8192
+    assert await run(sandbox, "cat", bulk) == (0, bulk, b"")
+    assert (await run(sandbox, "exit 0", bulk))[0] == 0
+    assert (await run(sandbox, "kill -KILL $$"))[0] == 137
+    assert await sandbox.fate(1) is None
+
+
+async def test_a_child_that_keeps_the_output_open_does_not_hold_up_the_end(provider):
+    assert (await run(await provider.open(SPEC), "sleep 600 & echo done"))[:2] == (0, b"done\n")
+
+
+async def test_the_hosts_variables_stay_outside(provider, monkeypatch):
+    monkeypatch.setenv("HOST_SECRET", "hunter2")
+    environment = (await run(await provider.open(SPEC), "env"))[1]
+    assert b"WATCHBILL_LOGS=" in environment
+    assert b"hunter2" not in environment
+
+
+async def test_nothing_is_written_after_a_halt(provider):
+    sandbox = await provider.open(SPEC)
+    writer = "trap '' TERM HUP; echo >> ticks; echo started; while :; do echo >> ticks; done"
+    process = await sandbox.start(["bash", "-c", 'setsid bash -c "$0" & wait', writer], {})
+    assert await process.read() == (STDOUT, b"started\n")
+    await sandbox.halt()
+    first = (await sandbox.read("/app"))["ticks"].size
+    copy = await provider.open(replace(SPEC, snapshot=await sandbox.snapshot()))
+    assert (await copy.read("/app"))["ticks"].size == (await sandbox.read("/app"))["ticks"].size == first
+
+
+async def test_a_copy_has_the_work_and_the_tests_and_is_independent(provider, tmp_path):
+    for name in ("seed/given.txt", "tests/test.sh"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(name)
+    sandbox = await provider.open(replace(SPEC, seed=tmp_path / "seed"))
+    await run(sandbox, 'echo work > made.txt; mkdir "$WATCHBILL_TESTS"; touch "$WATCHBILL_TESTS/planted"')
+    await run(sandbox, 'rmdir "$WATCHBILL_LOGS/verifier"; ln -s "$PWD" "$WATCHBILL_LOGS/verifier"')
+    await sandbox.halt()
+    assert [each.path for each in differences(*await sandbox.workspace())] == ["made.txt"]
+
+    copy = await provider.open(replace(SPEC, snapshot=await sandbox.snapshot(), uploads={"/tests": tmp_path / "tests"}))
+    assert (await run(copy, "cat given.txt made.txt; rm made.txt"))[1] == b"seed/given.txtwork\n"
+    assert {name: entry.executable for name, entry in (await copy.read("/tests")).items()} == {"test.sh": True}
+    assert await copy.read("/logs/verifier") == await copy.read("/absent") == {}
+    assert (await sandbox.read("/app"))["made.txt"].content() == b"work\n"
+
+
+async def test_mounts_are_found_at_their_targets(provider, tmp_path):
+    (tmp_path / "tool").write_text("mounted")
+    sandbox = await provider.open(replace(SPEC, mounts={"/opt/agent": tmp_path}))
+    assert (await run(sandbox, 'cat "$0"', b"", "/opt/agent/tool"))[1] == b"mounted"
+
+
+async def test_a_sweep_takes_only_the_doomed(provider):
+    kept, doomed = await provider.open(SPEC), await provider.open(replace(SPEC, attempt="two"))
+    sleeper = await doomed.start(["sleep", "600"], {})
+    await provider.sweep(lambda attempt: attempt == "two")
+    assert await sleeper.read() is None
+    assert (await run(kept, "true"))[0] == 0
+
+
+@confined
+async def test_the_root_can_be_the_working_directory(provider, tmp_path):
+    sandbox = await provider.open(replace(SPEC, workdir="/", mounts={"/opt/agent": tmp_path}))
+    await run(sandbox, "echo 1 > top.txt; mkdir -p /srv/deep; echo 2 > /srv/deep/file; echo 3 > /logs/agent/log")
+    await sandbox.halt()
+    assert [each.path for each in differences(*await sandbox.workspace())] == ["srv/deep/file", "top.txt"]
+
+
+@confined
+async def test_the_host_is_out_of_reach(provider, tmp_path):
+    (tmp_path / "private").write_text("x")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        sandbox = await provider.open(SPEC)
+        assert (await run(sandbox, f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"))[0] != 0
+    assert (await run(sandbox, f"test -e {tmp_path}/private"))[0] == 1
+
+
+@confined
+async def test_only_a_public_network_has_a_way_out(provider):
+    async def routes(network):
+        sandbox = await provider.open(replace(SPEC, network=network))
+        return (await run(sandbox, "tail -n +2 /proc/net/route; readlink /proc/self/ns/net"))[1].splitlines()
+
+    (own_namespace,), public = await routes("none"), await routes("public")
+    hosts = os.readlink(b"/proc/self/ns/net")
+    assert own_namespace != hosts
+    assert len(public) > 1 or public[-1] == hosts
+
+
+@pytest.mark.parametrize("provider", ["docker"], indirect=True)
+async def test_an_images_user_workdir_and_volume_are_honoured(provider, tmp_path):
+    (container,) = docker("create", IMAGE, "true")
+    (image,) = docker("commit", "-c", "USER 1234", "-c", "WORKDIR /var/tmp", "-c", "VOLUME /var/tmp", container)
+    docker("rm", container)
+    try:
+        (tmp_path / "given.txt").write_text("given\n")
+        spec = Spec(attempt="one", image=image, seed=tmp_path)
+        sandbox = await provider.open(spec)
+        assert (await run(sandbox, "pwd; id -u; echo more >> given.txt"))[:2] == (0, b"/var/tmp\n1234\n")
+        await sandbox.halt()
+        assert [each.path for each in differences(*await sandbox.workspace())] == ["given.txt"]
+        copy = await provider.open(replace(spec, snapshot=await sandbox.snapshot(), seed=None))
+        assert (await run(copy, "cat given.txt; touch /logs/verifier/reward.txt"))[:2] == (0, b"given\nmore\n")
+    finally:
+        await provider.sweep(lambda _: True)
+        docker("rmi", "--no-prune", image)
