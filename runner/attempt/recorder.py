@@ -58,7 +58,8 @@ class Recorder:
                 return
         self._seq += 1
         self._unwritten.append(line)
-        self._write_events(durable=isinstance(event, events.Finished))
+        # With its first event lost to a power cut, an attempt would be taken for one that never began.
+        self._write_events(durable=self._seq == 1 or isinstance(event, events.Finished))
         self.update(last_event=LastEvent(seq=self._seq, type=event.type, at=now))
         if told := narrate_event(event, self._blind):
             self._progress.write(f"{told.at(now)}\n".encode())
