@@ -39,7 +39,11 @@ class Run:
     attempts: list["Attempt"] = field(default_factory=list)
     extra_tries: int = 0
     """Attempts granted with `retry`."""
+    faults_forgiven: int | None = None
+    """The bound since the last `retry`. It replaces the protocol's, so that each grants exactly one attempt."""
     cancelled: Ending | None = None
+    dropped: bool = False
+    """It has begun, but the protocol in force does not plan it, or its task has since failed the gate."""
 
     @property
     def is_gate(self) -> bool:
@@ -64,11 +68,14 @@ class Run:
     @property
     def settled(self) -> bool:
         """Whether no attempt is in flight and none is owed."""
-        if self.live:
-            return False
+        return not self.live and (self.dropped or not self.unfinished)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether it has no result yet, and may have more attempts."""
         if self.cancelled or (self.outcome and self.outcome.scored):
-            return True
-        return self.faults > self.version.protocol.limits.infra_retries + self.extra_tries
+            return False
+        return self.faults <= (self.faults_forgiven or self.version.protocol.limits.infra_retries)
 
 
 @dataclass(eq=False, slots=True)

@@ -171,8 +171,11 @@ class Ledger:
 
     def _exclude(self, key: RunKey) -> None:
         """Take a run off the queue. One with attempts under an earlier version stays in the results."""
-        run = self.unsettled.pop(key, None)
-        if run and not run.attempts:
+        run = self.runs[key]
+        self.unsettled.pop(key, None)
+        if run.attempts or run.cancelled:
+            run.dropped = True
+        else:
             self.excluded[key] = self.runs.pop(key)
 
     def _review(self, run: Run) -> None:
@@ -198,7 +201,9 @@ class Ledger:
                 self._review(run)
             case commands.Retry():
                 run = self.unsettled[command.run] = self.runs[command.run]
-                run.extra_tries = run.faults - run.version.protocol.limits.infra_retries
+                # Under the version in force: an amendment may be what mended the fault.
+                run.version, run.faults_forgiven = self.version, run.faults
+                run.extra_tries += 1
             case commands.Set():
                 self.settings = command.applied_to(self.settings)
             case commands.Amend():
@@ -212,16 +217,19 @@ class Ledger:
         self._plan_gate(version)
         self.versions.append(version)
         earlier = {key: run for key, run in self.runs.items() if run.attempts or run.cancelled}
-        self.runs, self.excluded = {}, {}
+        self.runs, self.excluded, self.unsettled = {}, {}, {}
         for order, key in enumerate(schedule(version.protocol), start=1):
             run = self.runs[key] = earlier.pop(key) if key in earlier else Run(key, order, version)
-            # A settled run stays settled, whatever the new bound on retries.
-            if not run.attempts or key in self.unsettled:
+            run.dropped = False
+            # A finished run stays finished, whatever the new bound on retries.
+            if run.unfinished:
                 run.order, run.version = order, version
-        self.unsettled = {key: run for key, run in self.runs.items() if run.version is version and not run.settled}
-        for key in list(self.unsettled):
+            if not run.settled:
+                self.unsettled[key] = run
             if key.task in self.verdicts and self.verdicts[key.task].status != "passed":
                 self._exclude(key)
+        for run in earlier.values():
+            run.dropped = True
         self.runs.update(earlier)
 
     def _plan_gate(self, version: Version) -> None:

@@ -96,15 +96,15 @@ def _vet(command: Control, ledger: Ledger) -> None:
             if not ledger.halted:
                 raise Refusal("The campaign is already running.", "Watch it with `watchbill attach DIR`.")
         case commands.Stop():
-            interruptible = any(attempt.ordered_end is None for attempt in ledger.in_flight.values())
-            if ledger.stopping and not (command.now and interruptible):
-                raise Refusal("The campaign is already stopped or stopping.")
+            # Until the end it may be repeated: that is how a stop is carried through after its runner has died.
+            if ledger.stopping and ledger.ended:
+                raise Refusal("The campaign is already stopped.")
         case commands.Cancel():
             run = _run(ledger, command.run)
             if run.cancelled or (run.outcome and run.outcome.scored):
                 raise Refusal(f"Run {run.key} has already ended. A result cannot be withdrawn.")
         case commands.Retry():
-            _vet_retry(_run(ledger, command.run), ledger)
+            _vet_retry(_run(ledger, command.run))
         case commands.Set():
             if command.applied_to(ledger.settings) == ledger.settings:
                 raise Refusal("That changes no setting.", "`watchbill status DIR` shows the current ones.")
@@ -115,7 +115,7 @@ def _vet(command: Control, ledger: Ledger) -> None:
             assert_never(command)
 
 
-def _vet_retry(run: Run, ledger: Ledger) -> None:
+def _vet_retry(run: Run) -> None:
     if not run.settled:
         raise Refusal(f"Run {run.key} is already queued or in flight.")
     if run.outcome is None or run.outcome.termination != "infrastructure":
@@ -123,6 +123,8 @@ def _vet_retry(run: Run, ledger: Ledger) -> None:
             f"Run {run.key} did not end in an infrastructure failure.",
             "A scored or cancelled run is final: retrying it would bias the results.",
         )
-    verdict = ledger.verdicts.get(run.key.task)
-    if verdict and verdict.status != "passed":
-        raise Refusal(f"Task {run.key.task} failed the gate.", "Mend it, and record that with `amend`.")
+    if run.dropped:
+        raise Refusal(
+            f"Run {run.key} is no longer planned: an amendment left it out, or its task failed the gate.",
+            "Put it back or mend the task, and record that with `amend`.",
+        )
