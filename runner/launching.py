@@ -61,21 +61,25 @@ def start(
 def resume(folder: CampaignDir, settings: commands.Set, signed: commands.Resume, checked: Callable[[], None]) -> bool:
     """Lift a pause, and start a runner if none is up and there is work. Says whether it started one."""
     require_group(settings.group)
-    lock = locks.take(folder.lock())
-    if lock is None:
-        ledger = Reader.open(folder.root).ledger
-        checked()
-        # On a running campaign `resume` is refused, and must then change no setting either.
-        for command in _changes(settings, ledger.settings) if ledger.halted else ():
+    reader = Reader.open(folder.root)
+    ledger = reader.ledger
+    # On a running campaign `resume` is refused, and must then change no setting either.
+    if reader.runner_alive and ledger.runner and ledger.halted:
+        # A member of the group may see neither the sources nor the engine. The runner uses the frozen copies.
+        if ledger.runner.operator.uid == os.getuid():
+            _require_unchanged(reader)
+        for command in _changes(settings, ledger.settings):
             client.submit(folder, command)
-        client.submit(folder, signed)
+    lock = client.receipt_or_lock(folder, signed)
+    if isinstance(lock, Receipt):
+        checked()
         return False
     with holding(lock):
-        reader = Reader.open(folder.root)
-        ledger = reader.ledger
+        reader.refresh()
         if reader.state == "finished" and folder.journal.stat().st_size == reader.head.offset:
             return False
         if not ledger.complete:
+            require_variables(ledger.protocol)
             _require_unchanged(reader)
         checked()
         lifting: list[commands.Control] = [signed] if ledger.halted and not ledger.complete else []
@@ -88,10 +92,9 @@ def resume(folder: CampaignDir, settings: commands.Set, signed: commands.Resume,
 def stop(folder: CampaignDir, command: commands.Stop) -> Receipt:
     """With the runner down, attempts may still be at work: a runner is started just to end and seal them."""
     receipt = client.submit(folder, command)
-    if (lock := locks.take(folder.lock())) is not None:
+    if Reader.open(folder.root).state == "down" and (lock := locks.take(folder.lock())) is not None:
         with holding(lock):
-            if not Reader.open(folder.root).ledger.ended:
-                _spawn_runner(folder, lock)
+            _spawn_runner(folder, lock)
     return receipt
 
 
@@ -115,7 +118,6 @@ def _require_unchanged(reader: Reader) -> None:
     for damage in freezing.damaged_copies(folder, protocol):
         raise Damage(f"{damage}.")
     changed = list(freezing.changed_sources(protocol, campaign_file_of(reader).parent))
-    require_variables(protocol)
     changed += [f"image {name}" for name, found in survey(protocol).images.items() if found != protocol.images[name]]
     if changed:
         raise Refusal(

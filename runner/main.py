@@ -23,7 +23,9 @@ async def supervise(root: Path, ready_pipe: int) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGHUP, lambda *_: None)
+    # A handler, unlike the SIG_IGN that the launching shell leaves, is not inherited by local agents and tests.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, lambda *_: None)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     asyncio.run(supervise(Path(sys.argv[1]), int(sys.argv[2])))
 

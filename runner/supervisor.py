@@ -10,8 +10,8 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from watchbill import __version__
@@ -42,6 +42,15 @@ _CANCEL_GRACE_SEC = 120
 def owner_of(folder: CampaignDir, campaign: str) -> str:
     """The label on sandboxes. A copy of a campaign has another inode, so it never sweeps the original's."""
     return f"{campaign}{folder.journal.stat().st_ino:x}"
+
+
+@contextmanager
+def _or_later(what: str) -> Iterator[None]:
+    """A full disk, or one attempt's folder, must hold up nothing else. The next pass finds the same work to do."""
+    try:
+        yield
+    except OSError as error:
+        log.warning("%s has to wait: %s", what, error)
 
 
 class Supervisor:
@@ -76,7 +85,7 @@ class Supervisor:
         self._server.close()
         self._host.close()
         await self._upkeep.sweep_last()
-        self._commit(records.RunnerEnded(at=utc_now()))
+        await self._end()
         self._writer.publish_status()
         self._notifier.linger()
 
@@ -89,10 +98,17 @@ class Supervisor:
             if request.expires_at:
                 self._commit(agenda.renewal(request, now))
 
+    async def _end(self) -> None:
+        while True:
+            with _or_later("the last record"):
+                return self._commit(records.RunnerEnded(at=utc_now()))
+            await asyncio.sleep(_PASS_EVERY_SEC)
+
     def _pass(self) -> None:
-        try:
-            for attempt in list(self._ledger.in_flight.values()):
+        for attempt in list(self._ledger.in_flight.values()):
+            with _or_later(f"attempt {attempt.id}"):
                 self._attend(self._following.setdefault(attempt.id, Following(attempt)))
+        with _or_later("the queue"):
             for verdict in list(agenda.gate_verdicts(self._ledger, utc_now())):
                 self._commit(verdict)
             while change := agenda.hold_change(self._ledger, self._upkeep.trouble(utc_now()), utc_now()):
@@ -103,8 +119,6 @@ class Supervisor:
                     records.AttemptStarted(at=utc_now(), attempt=name, run=run.key, protocol=digest, host=self._here)
                 )
                 self._attend(self._following.setdefault(name, Following(self._ledger.attempts[name])))
-        except OSError as error:
-            log.warning("the next pass will try again: %s", error)
 
     def _attend(self, following: Following) -> None:
         attempt = following.attempt
@@ -143,17 +157,14 @@ class Supervisor:
         if not following.cleaned_up:
             await self._upkeep.sweep(also=attempt.id)
             following.cleaned_up = True
-        try:
+        with _or_later(f"the seal of {attempt.id}"):
             outcome, digest = await asyncio.to_thread(following.seal, self._writer.folder_of(attempt))
             if outcome.termination == "infrastructure":
                 await self._upkeep.probe()  # Before a retry is spent on an engine that is still down.
             self._host.forget(attempt)
             self._commit(records.AttemptSealed(at=utc_now(), attempt=attempt.id, seal=digest, outcome=outcome))
-        except OSError as error:
-            log.warning("attempt %s will be sealed later: %s", attempt.id, error)
-            return
-        del self._following[attempt.id]
-        self._woken.set()
+            del self._following[attempt.id]
+            self._woken.set()
 
     def _obey(self, command: Command, operator: Operator) -> Receipt:
         # A request may have been withdrawn since the last pass.

@@ -35,16 +35,24 @@ class Reply(Stored):
 
 def submit(folder: CampaignDir, command: Command) -> Receipt:
     """The receipt, once it is on disk; or a Refusal. It blocks, so a console calls it in a thread."""
+    answer = receipt_or_lock(folder, command)
+    if isinstance(answer, Receipt):
+        return answer
+    with holding(answer):
+        return record(folder, command)
+
+
+def receipt_or_lock(folder: CampaignDir, command: Command) -> Receipt | int:
+    """A runner's receipt for the command or, where there is no runner, the campaign's lock."""
     deadline = time.monotonic() + PATIENCE_SEC
     # Between the lock and the socket lies a runner's start-up, or another command's short turn.
     while time.monotonic() < deadline:
         if receipt := _ask_runner(folder, command):
             return receipt
-        if isinstance(command, Decide):
-            _require_runner(folder, command)
-        elif (lock := locks.take(folder.lock())) is not None:
-            with holding(lock):
-                return record(folder, command)
+        if not locks.is_held(folder.lock()):
+            _require_possible_alone(folder, command)
+            if (lock := locks.take(folder.lock())) is not None:
+                return lock
         time.sleep(0.05)
     raise Refusal(f"The runner took no command within {PATIENCE_SEC} s.", f"Look in {folder.runner_log}.")
 
@@ -98,10 +106,12 @@ def _ask_runner(folder: CampaignDir, command: Command) -> Receipt | None:
     return reply.receipt
 
 
-def _require_runner(folder: CampaignDir, command: Decide) -> None:
-    """Only a runner can deliver a decision. A request that is past deciding is the better thing to say."""
-    if locks.is_held(folder.lock()):
+def _require_possible_alone(folder: CampaignDir, command: Command) -> None:
+    if os.getuid() not in (0, folder.journal.stat().st_uid):
+        raise Refusal("No runner is up, so only the campaign's owner can give it commands.", "Ask them to resume it.")
+    if not isinstance(command, Decide):
         return
+    # Only a runner can deliver a decision. A request that is past deciding is the better thing to say.
     reader = Reader.open(folder.root)
     request = reader.ledger.requests.get(command.request)
     if request is None or not request.is_open:

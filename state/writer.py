@@ -50,10 +50,11 @@ class Writer(Reader):
         with self.folder.journal.open("rb") as file:
             file.seek(self.head.offset)
             tail = file.read()
-        if not tail:
-            return
-        kept = self.folder.torn / f"line-{self.head.seq + 1}-{digest_of(tail)[:8]}"
-        if not kept.exists():
-            files.write_once(kept, tail)
-        os.ftruncate(self._journal, self.head.offset)
-        self.commit(TailRecovered(at=utc_now(), kept_as=str(kept.relative_to(self.folder.root))))
+        line = f"line-{self.head.seq + 1}"
+        if tail:
+            if not (kept := self.folder.torn / f"{line}-{digest_of(tail)[:8]}").exists():
+                files.write_once(kept, tail)
+            os.ftruncate(self._journal, self.head.offset)
+        # A writer that died just here has left bytes that no record mentions yet.
+        for kept in sorted(self.folder.torn.glob(f"{line}-*")):
+            self.commit(TailRecovered(at=utc_now(), kept_as=str(kept.relative_to(self.folder.root))))

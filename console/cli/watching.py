@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -104,10 +105,21 @@ def _follow(folder: CampaignDir, signals: Signals, as_json: bool) -> int:
             if not as_json and record.at >= shown_from:
                 _print_record(record, reader)
 
-    until_ended(reader, turn)
-    if not as_json:
-        say()
-    status = conclude(reader, as_json)
+    def stay() -> int:
+        until_ended(reader, turn)
+        if not as_json:
+            say()
+        return conclude(reader, as_json)
+
+    try:
+        status = stay()
+    except BrokenPipeError:
+        if not signals.caught:
+            raise
+        # The same Ctrl-C has ended the `tee` that was reading. The stop must still be given and waited for.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        status = stay()
     return 128 + signals.caught if signals.caught else status
 
 

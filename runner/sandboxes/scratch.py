@@ -1,6 +1,7 @@
 """Temporary folders on the host, named so that a campaign can find its own after a crash."""
 
 import asyncio
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,8 @@ from watchbill.runner.sandboxes.interface import SandboxFault
 
 class Scratch:
     def __init__(self, owner: str) -> None:
-        self.root = Path(tempfile.gettempdir()).resolve()
+        # `gettempdir` moves on to another folder when this one is full, where no sweep or disk floor would look.
+        self.root = Path(os.environ.get("TMPDIR") or "/tmp").resolve()
         self._prefix = f"watchbill-{owner}-"
 
     def new_folder(self, attempt: str) -> Path:
