@@ -1,0 +1,80 @@
+"""Headers: the attempt's token, the key that replaces it, and what agents say of themselves."""
+
+import hmac
+from collections.abc import Mapping
+from typing import Any
+
+from watchbill.runner.gateway.dialect import label
+from watchbill.runner.gateway.routes import DIALECTS, Target
+from watchbill.runner.gateway.secrecy import Redactor
+
+_KEYS = {name for dialect in DIALECTS.values() for name in dialect.KEY_HEADERS}
+# Bodies are decoded and framed anew on each side.
+_ONE_HOP = ("connection", "keep-alive", "proxy-", "trailer", "transfer-encoding", "upgrade", "content-")
+_NOT_SENT = (*_ONE_HOP, "host", "expect", "accept-encoding", "cookie", "forwarded", "x-forwarded-")
+# Some servers let these replace the method or the path, which would undo the list of routes.
+_OVERRIDES = ("x-http-method", "x-method-override", "x-original-ur", "x-rewrite-url")
+_NOT_RETURNED = (*_ONE_HOP, "set-cookie", "location", "alt-svc")
+
+# DSH, Claude Code, Codex and OpenCode, each with its most particular header first.
+_SESSION = (
+    "x-deepseek-harness-session-id",
+    "x-claude-code-agent-id",
+    "x-claude-code-session-id",
+    "thread-id",
+    "session-id",
+    "session_id",
+    "x-session-affinity",
+)
+
+
+def token_header(target: Target, headers: Mapping[str, str], query: Mapping[str, str], token: str) -> str | None:
+    """The header that the key belongs in, or None if the request does not hold the token."""
+    names = target.dialect.KEY_HEADERS
+    offered = [(name, headers.get(name, "")) for name in names]
+    if target.route.api == "gemini":
+        # The key moves to a header, because addresses end up in logs and errors.
+        offered.append((names[0], query.get("key", "")))
+    for name, value in offered:
+        value = value.partition(" ")[2] if name == "authorization" else value
+        if value and hmac.compare_digest(value.encode(errors="replace"), token.encode()):
+            return name
+    return None
+
+
+def for_provider(headers: Mapping[str, str], key_header: str, key: str | None) -> list[tuple[str, str]]:
+    sent = [
+        (name, value)
+        for name, value in headers.items()
+        if not name.lower().startswith(_NOT_SENT + _OVERRIDES) and name.lower() not in {"te", *_KEYS} and _fit(value)
+    ]
+    # A compressor holds events back until its block is full.
+    sent += [("Accept-Encoding", "identity"), ("Content-Type", "application/json")]
+    return [*sent, (key_header, f"Bearer {key}" if key_header == "authorization" else key)] if key else sent
+
+
+def for_agent(headers: Mapping[str, str], redactor: Redactor) -> list[tuple[str, str]]:
+    return [
+        (name, redactor.text(value))
+        for name, value in headers.items()
+        if (name.lower() == "content-type" or not name.lower().startswith(_NOT_RETURNED)) and _fit(value)
+    ]
+
+
+def caller(headers: Mapping[str, str], compacts: bool) -> dict[str, Any]:
+    """Fields of a `ModelCall`. The lack of a header proves nothing, so `subagent` is never False."""
+    codex_role = headers.get("x-openai-subagent")
+    compacts = compacts or "x-deepseek-harness-compact" in headers or codex_role == "compact"
+    child = (
+        codex_role not in (None, "compact") or "x-claude-code-agent-id" in headers or "x-parent-session-id" in headers
+    )
+    return {
+        "session": next((label(headers[name]) for name in _SESSION if name in headers), None),
+        "purpose": "compaction" if compacts else None,
+        "subagent": child or None,
+    }
+
+
+def _fit(value: str) -> bool:
+    """Bytes that are not text can be read from a header, but not written to one."""
+    return value.isprintable()

@@ -1,0 +1,177 @@
+"""One call, from the provider to the agent.
+
+It is reported exactly once, and before the agent can see its answer end: the next call then meets a budget that
+already holds this one.
+"""
+
+import json
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from watchbill.protocols.metering import Failure, ModelCall, Tokens, failure_of
+from watchbill.protocols.text import one_line
+from watchbill.runner.gateway.dialect import Dialect, at, describe
+from watchbill.runner.gateway.headers import for_agent
+from watchbill.runner.gateway.meter import MAX_EVENT_BYTES, WRONG_SHAPE, Meter
+from watchbill.runner.gateway.routes import Target
+from watchbill.runner.gateway.secrecy import SHORTEST_SECRET, Redactor
+
+MAX_ERROR_BYTES = 1024**2
+
+# After these, no byte of the request has reached the provider. ValueError is an address or a key that HTTP cannot hold.
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError, ValueError)
+
+
+class _Broken(Exception):
+    """The answer cannot go on, and the cause is already noted."""
+
+
+class Relay:
+    def __init__(
+        self,
+        target: Target,
+        call: ModelCall,
+        hide_usage: bool,
+        on_call: Callable[[ModelCall], None],
+        on_activity: Callable[[], None],
+    ) -> None:
+        self._target, self._call, self._on_call, self._on_activity = target, call, on_call, on_activity
+        self._meter = Meter(target.dialect, hide_usage)
+        self._reading = self._meter.reading
+        self._redactor = Redactor(target.route.key)
+        self._began = time.monotonic()
+        self._status: int | None = None
+        self._billable = call.billable
+        self.reported = False
+
+    async def run(
+        self,
+        session: aiohttp.ClientSession,
+        request: web.Request,
+        url: URL,
+        headers: list[tuple[str, str]],
+        body: bytes,
+    ) -> web.StreamResponse:
+        try:
+            try:
+                answer = await session.request(
+                    request.method, url, headers=headers, data=body or None, allow_redirects=False
+                )
+            except _NEVER_SENT as error:
+                self._billable = False
+                return self._bad_gateway("outage", f"the provider cannot be reached: {_cause(error)}")
+            except aiohttp.ClientError as error:
+                return self._bad_gateway("cut", f"the provider gave no answer: {_cause(error)}")
+            async with answer:
+                self._status = answer.status
+                self._on_activity()
+                return await (self._success(request, answer) if answer.status < 300 else self._error(answer))
+        finally:
+            self.abandon("the agent hung up")
+
+    def abandon(self, why: str) -> None:
+        """Report the call if that is still to do. Leaving once the answer and its count have come is no failure."""
+        if not self.reported and not (self._reading.complete and self._reading.final):
+            self._reading.fail("abandoned", why)
+        self._report()
+
+    async def _success(self, request: web.Request, answer: aiohttp.ClientResponse) -> web.StreamResponse:
+        key = self._target.route.key or ""
+        redactor = self._redactor if len(key) >= SHORTEST_SECRET else Redactor(None)
+        response = web.StreamResponse(status=answer.status, headers=for_agent(answer.headers, redactor))
+        with suppress(ConnectionError):  # The agent hung up.
+            await response.prepare(request)
+            try:
+                async for chunk in self._chunks(answer, redactor):
+                    await response.write(self._metered(chunk))
+            except _Broken:
+                self._report()
+                # The agent must see the break too, and not an answer that seems to be whole.
+                if request.transport:
+                    request.transport.close()
+            else:
+                rest = self._meter.finish() if self._billable else b""
+                self._report()
+                await response.write_eof(rest)
+        return response
+
+    async def _chunks(self, answer: aiohttp.ClientResponse, redactor: Redactor) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in answer.content.iter_any():
+                self._on_activity()
+                yield redactor.feed(chunk)
+        except (aiohttp.ClientError, HttpProcessingError) as error:
+            self._reading.fail("cut", f"the answer broke off: {_cause(error)}")
+            raise _Broken from None
+        yield redactor.finish()
+
+    def _metered(self, chunk: bytes) -> bytes:
+        shown = self._meter.feed(chunk) if self._billable else chunk
+        if self._meter.overflowed:
+            self._reading.fail("malformed", f"an event is over {MAX_EVENT_BYTES // 1024**2} MiB")
+            raise _Broken
+        if self._reading.closed:
+            self._report()
+        return shown
+
+    async def _error(self, answer: aiohttp.ClientResponse) -> web.Response:
+        self._billable = False
+        if answer.status < 400:
+            return self._bad_gateway("outage", f"the provider redirects with HTTP {answer.status}; check base_url")
+        self._reading.failure = failure_of(answer.status)
+        body = bytearray()
+        with suppress(_Broken):
+            async for chunk in self._chunks(answer, self._redactor):
+                body += chunk[: MAX_ERROR_BYTES - len(body)]
+                if len(body) == MAX_ERROR_BYTES:
+                    break
+        self._reading.detail = _message_in(bytes(body)) or f"HTTP {answer.status}"
+        self._report()
+        return web.Response(status=answer.status, body=body, headers=for_agent(answer.headers, self._redactor))
+
+    def _bad_gateway(self, failure: Failure, detail: str) -> web.Response:
+        self._reading.fail(failure, detail)
+        self._report()
+        return refusal(self._target.dialect, 502, self._redactor.text(detail))
+
+    def _report(self) -> None:
+        if self.reported:
+            return
+        self.reported, reading = True, self._reading
+        outcome = {
+            "served": reading.served,
+            "status": self._status,
+            "tokens": self._meter.tokens,
+            "at_least": reading.seen or Tokens(),
+            "billable": self._billable,
+            "failure": reading.failure,
+            "detail": one_line(self._redactor.text(reading.detail), 300) if reading.detail else None,
+            "seconds": round(time.monotonic() - self._began, 4),
+        }
+        self._on_call(self._call.model_copy(update=outcome))
+
+
+def refusal(dialect: Dialect, status: int, message: str) -> web.Response:
+    """The gateway's own answer, in the shape that the agent's client expects of an error."""
+    headers = {"x-should-retry": "false"} if status < 500 else None
+    return web.json_response(dialect.error(status, f"Watchbill's gateway: {message}"), status=status, headers=headers)
+
+
+def _cause(error: Exception) -> str:
+    # The text of most of aiohttp's errors quotes an address or an answer, which can hold a proxy's password.
+    return str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+
+
+def _message_in(body: bytes) -> str:
+    try:
+        parsed = json.loads(body)
+        parsed = parsed[0] if isinstance(parsed, list) else parsed
+    except WRONG_SHAPE:
+        return ""
+    return describe(at(parsed, "error") or parsed)

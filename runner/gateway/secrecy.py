@@ -1,0 +1,39 @@
+"""Keeps the real key out of what a provider sends back, even when it comes split over chunks."""
+
+from urllib.parse import quote
+
+MASK = "[redacted]"
+
+SHORTEST_SECRET = 8
+"""A shorter key is a local server's placeholder, such as `EMPTY`, and a model's code may hold the same word."""
+
+
+class Redactor:
+    def __init__(self, key: str | None) -> None:
+        spellings = {key, key.replace("/", "\\/"), quote(key, safe="")} if key else set()
+        self._spellings = [spelling.encode() for spelling in spellings]
+        self._held = b""
+
+    def text(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling.decode(), MASK)
+        return text
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Holds back only an end that could begin the key, which the end of an event never does."""
+        data = self._held + chunk
+        for spelling in self._spellings:
+            data = data.replace(spelling, MASK.encode())
+        safe = min((_start_of(spelling, data) for spelling in self._spellings), default=len(data))
+        self._held = data[safe:]
+        return data[:safe]
+
+    def finish(self) -> bytes:
+        return self._held
+
+
+def _start_of(spelling: bytes, data: bytes) -> int:
+    place = data.find(spelling[0], max(len(data) - len(spelling) + 1, 0))
+    while place >= 0 and not spelling.startswith(data[place:]):
+        place = data.find(spelling[0], place + 1)
+    return len(data) if place < 0 else place

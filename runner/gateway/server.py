@@ -1,0 +1,130 @@
+"""The gateway's server. Only a request with the attempt's token, for a route of a model's API, goes any further."""
+
+import asyncio
+import json
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+
+from watchbill.protocols.metering import ModelCall
+from watchbill.runner.gateway.dialect import Json, label
+from watchbill.runner.gateway.headers import caller, for_provider, token_header
+from watchbill.runner.gateway.meter import WRONG_SHAPE
+from watchbill.runner.gateway.relay import Relay, refusal
+from watchbill.runner.gateway.routes import DIALECTS, Route, Target, choose, targets
+
+MAX_REQUEST_BYTES = 32 * 1024**2
+"""After decompression."""
+MAX_CALLS = 32
+"""At once. Further calls wait, with their bodies unread."""
+CONNECT_SEC = 30
+
+
+class Gateway:
+    """Make it inside the running loop.
+
+    `on_call` hears of each call once. `admit` is asked just before a call would leave; a call that it refuses, or that
+    lacks the token or a route, is not reported. `on_activity` hears of each call that leaves and each chunk that comes.
+    """
+
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        token: str,
+        on_call: Callable[[ModelCall], None],
+        on_activity: Callable[[], None],
+        admit: Callable[[], str | None],
+    ) -> None:
+        self._routes, self._token = routes, token
+        self._on_call, self._on_activity, self._admit = on_call, on_activity, admit
+        self._relays: dict[Relay, asyncio.Task[Any]] = {}
+        self._room = asyncio.Semaphore(MAX_CALLS)
+        self._closed = False
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+        # A model may think in silence for long, so once connected only the attempt's own limits end a call.
+        self._session = aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SEC), cookie_jar=aiohttp.DummyCookieJar(), trust_env=True
+        )
+
+    @property
+    def in_flight(self) -> int:
+        """Calls that have left and are not yet reported."""
+        return sum(not relay.reported for relay in self._relays)
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Returns once it accepts connections. The gateway now owns the socket, and may be given more."""
+        if self._runner.server is None:
+            await self._runner.setup()
+        await web.SockSite(self._runner, listener).start()
+
+    async def close(self) -> None:
+        """Cut and report each call in flight. None leaves afterwards."""
+        if self._closed:
+            return
+        self._closed = True
+        for relay, task in list(self._relays.items()):
+            task.cancel()
+            relay.abandon("the gateway was closed")
+        await self._runner.cleanup()
+        await self._session.close()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        found = targets(self._routes, request.method, request.rel_url.raw_path)
+        dialect = found[0].dialect if found else DIALECTS[self._routes[0].api]
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            return refusal(dialect, 426, "WebSocket is not forwarded; use HTTP")
+        if not found:
+            return refusal(dialect, 404, "this is not a route of the model's API")
+        key_headers = {each: token_header(each, request.headers, request.query, self._token) for each in found}
+        if not (allowed := {target: header for target, header in key_headers.items() if header}):
+            return refusal(dialect, 401, "the key is not this attempt's")
+        async with self._room:
+            return await self._forward(request, allowed)
+
+    async def _forward(self, request: web.Request, allowed: dict[Target, str]) -> web.StreamResponse:
+        target = next(iter(allowed))
+        try:
+            body = await request.read() if request.method == "POST" else b""
+            fields: Json = json.loads(body) if request.method == "POST" else {}
+            model = target.path.groupdict().get("model") or fields.get("model")
+            target = choose(list(allowed), model)
+            changes = target.dialect.amendments(fields, target.route.seed) if target.endpoint.billable else {}
+            body = json.dumps(fields | changes, separators=(",", ":")).encode() if changes else body
+        except web.HTTPRequestEntityTooLarge:
+            return self._reject(target, 413, f"the request is over {MAX_REQUEST_BYTES // 1024**2} MiB")
+        except (web.RequestPayloadError, *WRONG_SHAPE):
+            return self._reject(target, 400, "the request is not JSON in this API's format")
+        # Nothing is awaited from here until the call is known to `close`.
+        if reason := "the attempt is over" if self._closed else self._admit():
+            return refusal(target.dialect, 400, reason)
+        call = ModelCall(
+            route=target.route.name,
+            requested=label(model),
+            effort=label(target.dialect.effort(fields)),
+            billable=target.endpoint.billable,
+            **caller(request.headers, target.endpoint.compacts),
+        )
+        del fields  # A long conversation is large, and the call may take minutes.
+        headers = for_provider(request.headers, allowed[target], target.route.key)
+        relay = Relay(target, call, "stream_options" in changes, self._on_call, self._on_activity)
+        task = asyncio.current_task()
+        assert task
+        self._relays[relay] = task
+        try:
+            self._on_activity()
+            return await relay.run(self._session, request, target.url(request.query), headers, body)
+        finally:
+            del self._relays[relay]
+
+    def _reject(self, target: Target, status: int, why: str) -> web.Response:
+        """As the provider would have, so the attempt learns why its agent failed."""
+        if not self._closed:
+            self._on_call(
+                ModelCall(route=target.route.name, status=status, billable=False, failure="rejected", detail=why)
+            )
+        return refusal(target.dialect, status, why)
