@@ -8,6 +8,8 @@ from typing import Any
 from watchbill.protocols.outcomes import Ending, ending
 
 _KILLED = 137
+_NEVER_RAN = (126, 128)
+"""What the engine reports for a process whose container died while it was being started."""
 _EVENT_LAG_SEC = 2
 
 
@@ -20,7 +22,7 @@ class DeathWatch:
         self._task = asyncio.create_task(self._follow(events))
 
     async def fate(self, exit_status: int | None) -> Ending | None:
-        if exit_status in (None, _KILLED):
+        if exit_status in (None, _KILLED, *_NEVER_RAN):
             # The process's end and the event that explains it come by different connections.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._explained.wait(), _EVENT_LAG_SEC)

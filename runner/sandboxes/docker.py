@@ -182,8 +182,9 @@ class DockerProvider:
         return Survey({name: await self._image_id(name) for name in names}, {"docker": facts["ServerVersion"]})
 
     async def probe(self) -> list[Path]:
-        async with calling("answer", 20):
-            return [self._scratch.root, Path((await self._docker.system.info())["DockerRootDir"])]
+        # An engine that is shutting down still answers on the connections that it has.
+        async with calling("answer", 20), engine.connect() as afresh:
+            return [self._scratch.root, Path((await afresh.system.info())["DockerRootDir"])]
 
     async def open(self, spec: Spec) -> DockerSandbox:
         sandbox = DockerSandbox(self._docker, spec, self._owner, self._scratch.new_folder(spec.attempt))

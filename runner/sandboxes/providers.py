@@ -35,7 +35,8 @@ async def patiently(provider: Provider, action: Callable[[], Awaitable[Result]])
         try:
             return await action()
         except SandboxFault as fault:
-            if fault.cause != "engine_lost":
+            # An engine that is shutting down gives errors of any kind before it falls silent.
+            if fault.cause not in ("engine_lost", "engine_error"):
                 raise
         await engine_back(provider)
     return await action()
