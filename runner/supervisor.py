@@ -169,7 +169,8 @@ class Supervisor:
     def _obey(self, command: Command, operator: Operator) -> Receipt:
         # A request may have been withdrawn since the last pass.
         for following in self._following.values():
-            self._read_events(following)
+            with _or_later(f"attempt {following.attempt.id}"):
+                self._read_events(following)
         granted = rule_on(command, self._ledger, operator, utc_now())
         self._commit(granted)
         self._woken.set()

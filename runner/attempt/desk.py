@@ -1,7 +1,9 @@
 """Where an agent's requests wait. The desk never decides: it only hands over what a receipt has granted."""
 
 import asyncio
+import errno
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from watchbill.protocols import events
 from watchbill.protocols.constraints import PATHS_KEPT
@@ -59,7 +61,7 @@ class Desk:
             raise asyncio.CancelledError
         number = self._raised = self._raised + 1
         recorder, digest = self._recorder, digest_of(body.text.encode())
-        files.write_once(recorder.folder.request(number), files.json_bytes(body))
+        await _store(recorder.folder.request(number), files.json_bytes(body))
         self._pending[number] = asyncio.get_running_loop().create_future()
         recorder.move(Trigger.REQUEST_RAISED)
         recorder.record(events.RequestRaised(number=number, kind=body.kind, digest=digest, offered=list(body.sends)))
@@ -77,3 +79,14 @@ class Desk:
             del self._pending[number]
             if not self._pending and not self._closed:
                 recorder.move(Trigger.REQUESTS_SETTLED)
+
+
+async def _store(path: Path, data: bytes) -> None:
+    """Nobody can decide what is not on disk. The agent is waiting anyway, so a full disk is waited out."""
+    while True:
+        try:
+            return files.write_once(path, data)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        await asyncio.sleep(1)

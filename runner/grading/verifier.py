@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,7 +57,8 @@ class Verifier:
 
     async def _try(self, number: int) -> Grade:
         sandbox = await self.provider.open(self.spec)
-        self.folder.grading(number).mkdir(parents=True)
+        with suppress(OSError):  # A full disk may cost the grader's evidence, but not the grade.
+            self.folder.grading(number).mkdir(parents=True)
         try:
             async with asyncio.timeout(self.timeout_sec):
                 status = await self._run(sandbox, self.folder.grader_output(number))
@@ -71,7 +73,9 @@ class Verifier:
             logs = await sandbox.read(VERIFIER_LOGS)
         except TreeTooLarge as error:
             return Grade(problem=f"{VERIFIER_LOGS} cannot be read: {error}")
-        kept = await asyncio.to_thread(store_files, self.folder.grading(number) / "verifier", logs)
+        kept: set[str] = set()
+        with suppress(OSError):
+            kept = await asyncio.to_thread(store_files, self.folder.grading(number) / "verifier", logs)
         if len(kept) < len(logs):
             self.truncated(f"{len(logs) - len(kept)} of the verifier's files were not kept")
         return read_grade(_reward_file(logs, "reward.json"), _reward_file(logs, "reward.txt"))
