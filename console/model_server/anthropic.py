@@ -74,9 +74,8 @@ def error(status: int, message: str) -> Json:
 
 
 def listing(models: Sequence[str]) -> Json:
-    data = [
-        {"type": "model", "id": name, "display_name": name, "created_at": "2025-01-01T00:00:00Z"} for name in models
-    ]
+    common = {"type": "model", "lifecycle": "active", "created_at": "2025-01-01T00:00:00Z"}
+    data = [{**common, "id": name, "display_name": name} for name in models]
     return {"data": data, "has_more": False, "first_id": models[0], "last_id": models[-1]}
 
 

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -124,7 +125,8 @@ class ModelServer:
         if route is None:
             return refuse(404, f"The scripted model does not serve {request.method} {request.path}.")
         if route.get("count"):
-            return _Outgoing({"totalTokens" if api == "gemini" else "input_tokens": len(body) // 4}), {}
+            counted: Json = {"totalTokens" if api == "gemini" else "input_tokens": len(body) // 4}
+            return _Outgoing(counted | ({"object": "response.input_tokens"} if api == "openai-responses" else {})), {}
         try:
             return self._reply(api, route, json.loads(body))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -191,9 +193,10 @@ async def _send(request: web.Request, outgoing: _Outgoing) -> web.StreamResponse
     if outgoing.cut:
         half = len(chunks) // 2
         chunks = [*chunks[:half], chunks[half][:10]]
-    await response.prepare(request)
-    for chunk in chunks:
-        await response.write(chunk)
+    with suppress(ConnectionError):  # The client hung up.
+        await response.prepare(request)
+        for chunk in chunks:
+            await response.write(chunk)
     if outgoing.cut and request.transport:
         request.transport.close()
     return response
