@@ -1,15 +1,16 @@
 """The gateway's server. Only a request with the attempt's token, for a route of a model's API, goes any further."""
 
 import asyncio
-import json
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 from aiohttp import web
 
 from watchbill.protocols.metering import ModelCall
+from watchbill.runner.gateway.bodies import decoded, encoded
 from watchbill.runner.gateway.dialect import Json, label
 from watchbill.runner.gateway.headers import caller, for_provider, token_header
 from watchbill.runner.gateway.meter import WRONG_SHAPE
@@ -46,9 +47,12 @@ class Gateway:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
-        # A model may think in silence for long, so once connected only the attempt's own limits end a call.
         self._session = aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SEC), cookie_jar=aiohttp.DummyCookieJar(), trust_env=True
+            # A model may think in silence for long, so once connected only the attempt's own limits end a call.
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SEC),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # With this on, aiohttp reads the environment in threads for each request, which doubles a call's cost.
+            trust_env=not getproxies().keys().isdisjoint(("http", "https")),
         )
 
     @property
@@ -90,11 +94,11 @@ class Gateway:
         target = next(iter(allowed))
         try:
             body = await request.read() if request.method == "POST" else b""
-            fields: Json = json.loads(body) if request.method == "POST" else {}
+            fields: Json = decoded(body) if request.method == "POST" else {}
             model = target.path.groupdict().get("model") or fields.get("model")
             target = choose(list(allowed), model)
             changes = target.dialect.amendments(fields, target.route.seed) if target.endpoint.billable else {}
-            body = json.dumps(fields | changes, separators=(",", ":")).encode() if changes else body
+            body = encoded(fields | changes) if changes else body
         except web.HTTPRequestEntityTooLarge:
             return self._reject(target, 413, f"the request is over {MAX_REQUEST_BYTES // 1024**2} MiB")
         except (web.RequestPayloadError, *WRONG_SHAPE):
