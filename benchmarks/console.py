@@ -14,10 +14,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
 
-sys.path[0] = str(Path(__file__).resolve().parent.parent / "tests")
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.campaigns import FIX, WATCHBILL, Campaign, Project, rule, shell
 from support.terminals import Pty
+from tests.console.staging import Stage
 
 SAMPLE_SEC = 15
 REPEATS = 9
@@ -72,18 +74,31 @@ def answer_sec(terminal: Pty, keys: str, wanted: str) -> float:
     return time.monotonic() - began
 
 
+def first_screen(folder: Path) -> str:
+    waits = []
+    for _ in range(REPEATS):
+        began = time.monotonic()
+        with closing(Pty(WATCHBILL, "attach", folder)) as terminal:
+            terminal.read_until(LAST_LINE)
+            waits.append(time.monotonic() - began)
+    return spread_ms(waits)
+
+
+def long_journal() -> None:
+    """Staged, since only the journal's length matters here."""
+    with project() as made, Stage(made.root, {f"task-{n}": "Do it." for n in range(100)}, repetitions=50) as stage:
+        for count, key in enumerate(list(stage.ledger.runs), start=1):
+            stage.pass_unseen(key)
+            if count in (1000, 10_000):
+                report(f"First screen, {count:,} runs sealed", first_screen(stage.folder.root))
+
+
 def idle() -> None:
     with project() as made:
         arms = {"plan": made.scripted({"plan": "Write the answer."}, FIX, mode="plan")}
         campaign = made.start(arms, repetitions=1000, approvals=[rule(expires_sec=3600)])
         campaign.requests(4)
-        waits = []
-        for _ in range(REPEATS):
-            began = time.monotonic()
-            with closing(Pty(WATCHBILL, "attach", campaign.dir)) as terminal:
-                terminal.read_until(LAST_LINE)
-                waits.append(time.monotonic() - began)
-        report("First screen, 1,000 runs planned", spread_ms(waits))
+        report("First screen, 1,000 runs planned", first_screen(campaign.dir))
         for size in (SMALL, LARGE):
             with console(campaign, size) as terminal:
                 report("Idle, 4 plans counting down, at {}x{}".format(*size), traffic(terminal))
@@ -154,6 +169,6 @@ def huge_log() -> None:
 
 
 if __name__ == "__main__":
-    for measure in (idle, busy, new_requests, huge_log):
+    for measure in (long_journal, idle, busy, new_requests, huge_log):
         if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             measure()

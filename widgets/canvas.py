@@ -7,7 +7,7 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from watchbill.widgets.ink import fit, row
+from watchbill.widgets.ink import DIM, fit, row, tinted
 
 Value = TypeVar("Value")
 
@@ -46,6 +46,8 @@ class Canvas(Widget):
         if self.size != self._rows_size:
             self._draw_rows(self.size)
         strips = [self._rows[y] if y < len(self._rows) else fit("", crop.right) for y in crop.line_range]
+        if not self.screen.is_active:
+            strips = [tinted(strip, DIM) for strip in strips]  # It lies behind a dialog.
         for line_filter in self.get_line_filters():
             strips = [strip.apply_filter(line_filter, self.styles.background) for strip in strips]
         return [strip.crop(crop.x, crop.right) for strip in strips]

@@ -76,10 +76,10 @@ class KeyHints(NamedTuple):
 class KeyBar(Menu[KeyHints]):
     def draw_value(self, value: KeyHints, width: int, height: int) -> list[Strip]:
         note = span(f"/{value.filter[:20]} " if value.filter else "", WARN)
-        entries = {hint: row(" ", span(hint.display, FOCUS), f" {hint.meaning} ") for hint in value.hints}
+        entries = {hint: row("  ", span(hint.display, FOCUS), f" {hint.meaning}") for hint in value.hints}
         spare = [hint for hint in entries if not hint.kept]
-        while spare and sum(each.cell_length for each in entries.values()) > width - note.cell_length - bool(
-            value.filter
-        ):
+        room = width + 1 - note.cell_length - bool(value.filter)
+        while spare and sum(each.cell_length for each in entries.values()) > room:
             del entries[spare.pop()]
-        return [spread(self.lay_out([(hint.key, entry) for hint, entry in entries.items()]), note, width)]
+        placed = [(hint.key, entry.crop(0 if index else 1)) for index, (hint, entry) in enumerate(entries.items())]
+        return [spread(self.lay_out(placed), note, width)]

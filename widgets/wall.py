@@ -39,7 +39,7 @@ class Wall(Chooser[Item]):
         for line, tall in zip(in_sight, heights, strict=True):
             blocks, left = [], 0
             indexes = range(line * self.across, min((line + 1) * self.across, count))
-            for index, wide in zip(indexes, shares(width, self.across), strict=False):
+            for index, wide in zip(indexes, shares(width, len(indexes)), strict=True):
                 blocks.append(self._panel(self.items[index]).draw(wide, tall, index == self.index, closed))
                 places.append((Region(left, len(rows), wide, tall), index))
                 left += wide

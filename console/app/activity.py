@@ -54,9 +54,9 @@ def attempt_activity(feed: Feed, attempt: Attempt) -> Paragraph:
         return Paragraph("" if hidden else outcome.detail or reward, DIM)
     if request := next((each for each in attempt.requests if each.is_open), None):
         return Paragraph(f"{request.opened.kind} {expiry_in_brief(feed, request)}", WARN)
-    if (status := feed.status(attempt)) is None:
-        return Paragraph(f"status {UNAVAILABLE}", DIM)
     badge = standing.attempt_badge(feed, attempt)
+    if (status := feed.status(attempt)) is None:
+        return Paragraph(_DOING[Phase.STARTING] if badge == standing.STARTING else f"status {UNAVAILABLE}", DIM)
     if badge == standing.STALE:
         return Paragraph(f"no status for {roughly(feed.age(status.at))}", badge.tone)
     if status.phase in _DOING:
@@ -96,7 +96,8 @@ def panel_of(feed: Feed, run: Run) -> Panel:
     if status and status.session:
         child = f"  child {status.child}" if status.child else ""
         facts.append(Paragraph(f"session {status.session}{child}  tokens {UNAVAILABLE}", DIM))
-    return Panel(str(run.key), badge, facts, feed.tail(attempt) or [Paragraph(f"log {UNAVAILABLE}", DIM)])
+    no_log = [] if badge == standing.STARTING else [Paragraph(f"log {UNAVAILABLE}", DIM)]
+    return Panel(str(run.key), badge, facts, feed.tail(attempt) or no_log)
 
 
 def _unreported_sec(feed: Feed, attempt: Attempt, status: AttemptStatus) -> float:

@@ -1,5 +1,6 @@
 """The console on one campaign: it keeps the screens fresh, rings, and owns the keys that work everywhere."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -57,7 +58,7 @@ class ConsoleApp(Shell[None]):
         """Routine changes are drawn together, once a second: that is what bounds the terminal's traffic."""
         self.feed.tick()
         roots = (self.feed.reader.folder_of(attempt).root for attempt in self.feed.ledger.in_flight.values())
-        if (folders := {root for root in roots if root.is_dir()}) != self._watched:
+        if (folders := {root for root in roots if os.path.isdir(root)}) != self._watched:
             self._watched = folders
             self.feed.forget_all()
             self.run_worker(self._follow_attempts(folders), group="attempts", exclusive=True)

@@ -1,5 +1,6 @@
 """The tabs of the attempt screen, each as a source for a pager."""
 
+import os
 from itertools import count
 
 from watchbill.console.app.feed import Feed
@@ -29,7 +30,7 @@ def conversation(feed: Feed, attempt: Attempt) -> Source:
 
 def diff(feed: Feed, attempt: Attempt) -> Source:
     path = feed.reader.folder_of(attempt).diff
-    if path.is_file():
+    if os.path.isfile(path):
         return LineFile(path, diff_line, "The agent changed no file.")
     return Sheet([], UNAVAILABLE if attempt.outcome else f"{UNAVAILABLE}: changes are collected when the agent ends")
 
@@ -38,8 +39,8 @@ def grader(feed: Feed, attempt: Attempt) -> Source:
     if hides_result(feed, attempt.run):
         return Sheet([], BLINDED)
     folder = feed.reader.folder_of(attempt)
-    last = next(number for number in count(1) if not folder.grading(number + 1).is_dir())
-    if folder.grader_output(last).is_file():
+    last = next(number for number in count(1) if not os.path.isdir(folder.grading(number + 1)))
+    if os.path.isfile(folder.grader_output(last)):
         return LineFile(folder.grader_output(last), plain_line, "The grader has printed nothing.")
     return Sheet([], f"{UNAVAILABLE}: the grader has not run")
 

@@ -99,7 +99,8 @@ def _time(feed: Feed, runs: RunCounts, typical_sec: float | None) -> str | None:
     ledger = feed.ledger
     if feed.reader.state == "finished" and ledger.ended:
         return f"took {roughly((ledger.ended.at - ledger.frozen.at).total_seconds())}"
-    if typical_sec is None or feed.reader.state != "running":
+    # While every attempt waits, the end depends on the operator.
+    if typical_sec is None or feed.reader.state != "running" or (runs.waiting and not runs.running):
         return None
     ages = [feed.age(attempt.started_at) for attempt in ledger.in_flight.values()]
     left = seconds_left(typical_sec, ages, 0 if ledger.stopping else runs.queued, ledger.settings.concurrency)

@@ -1,6 +1,7 @@
 """Opening the console. Leaving it, in any way, only detaches."""
 
 import signal
+from functools import partial
 
 from watchbill.console.app.app import ConsoleApp
 from watchbill.console.app.desk import Desk
@@ -19,8 +20,16 @@ def open_console(folder: CampaignDir | None, read_only: bool = False) -> int:
         return 0
     app = ConsoleApp(Desk(Feed(folder), read_only))
     remember(folder)
+    signal.signal(signal.SIGTERM, partial(_leave, app))
     app.run()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     return app.return_code or 0
+
+
+def _leave(app: ConsoleApp, number: int, _frame: object) -> None:
+    """Give the terminal back in order. If it has stopped reading, that hangs, and a second signal ends it."""
+    signal.signal(number, signal.SIG_DFL)
+    app.exit(return_code=128 + number)
 
 
 def _pick() -> CampaignDir | None:

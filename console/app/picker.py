@@ -55,7 +55,7 @@ class RecentScreen(KeyedScreen, inherit_bindings=False):
 
     def _cells(self, folder: CampaignDir) -> list[Part]:
         """From status.json alone: folding every journal would make the list slow."""
-        room, path = self.app.size.width - sum(each.width + 2 for each in COLUMNS[:-1]) - 2, str(folder.root)
+        room, path = self.app.size.width - sum(each.width + 2 for each in COLUMNS[:-1]) - 3, str(folder.root)
         # The end of a path says the most.
         place = span(path if len(path) <= room else f"...{path[len(path) - room + 3 :]}", DIM)
         if (status := read_model(Status, folder.status)) is None:

@@ -15,6 +15,7 @@ WAITING = Badge("waiting", "!", WARN)
 QUIET = Badge("quiet", "?", ASIDE)
 STALE = Badge("stale", "?", BAD)
 RUNNING = Badge("running", "*", ACCENT)
+STARTING = Badge("starting", "*", ACCENT)
 ENDING = Badge("ending", "*", DIM)
 QUEUED = Badge("queued", ".", DIM)
 RETRYING = Badge("to be retried", "r", ASIDE)
@@ -61,7 +62,7 @@ def attempt_badge(feed: Feed, attempt: Attempt) -> Badge:
     if attempt.ordered_end:
         return ENDING
     if status is None:
-        return RUNNING._replace(word=Phase.STARTING.value)
+        return STARTING
     if status.phase not in (Phase.AGENT, Phase.WAITING):
         return RUNNING._replace(word=status.phase.value)
     return QUIET if _is_quiet(feed, status) else RUNNING

@@ -46,11 +46,18 @@ def _present(line: str, blind: bool) -> list[Paragraph]:
             return _by(event.child, [said])
         case events.ToolUsed():
             call = topical(when, "tool", f"{event.title} ({event.status})", _STATUS_TONES.get(event.status))
-            parts = (("in", event.input), ("out", event.output))
+            parts = (("in", _input(event)), ("out", event.output))
             return _by(event.child, [call, *(_under(when, name, text.strip("\n")) for name, text in parts if text)])
         case _:
             told = narrate_event(event, blind)
             return [topical(when, told.topic, told.text.rstrip("\n"))] if told else []
+
+
+def _input(call: events.ToolUsed) -> str | None:
+    """A call is recorded at each change of status, so its end does not repeat what its title already says."""
+    if call.input is None or (call.status in _STATUS_TONES and call.title in call.input):
+        return None
+    return " ".join(line.strip() for line in call.input.split("\n")) if call.input.startswith("{") else call.input
 
 
 def _under(when: str, name: str, text: str) -> Paragraph:

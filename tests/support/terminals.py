@@ -4,6 +4,7 @@ import fcntl
 import getpass
 import itertools
 import os
+import re
 import select
 import shlex
 import shutil
@@ -32,7 +33,7 @@ class Tmux:
         # Not under pytest's folder, whose path can be too long for a socket.
         self._home = tempfile.TemporaryDirectory()
         self._config = Path(self._home.name, "tmux.conf")
-        self._config.write_text("set -g remain-on-exit on\nset -g status off\nset -s exit-empty off\n")
+        self._config.write_text("set -g status off\nset -s exit-empty off\n")
         self._numbers = itertools.count()
 
     def command(self, *arguments, check=True):
@@ -41,7 +42,8 @@ class Tmux:
         return done.stdout
 
     def open(self, *argv, size=(80, 24)):
-        name, line = f"s{next(self._numbers)}", f"exec {shlex.join(map(str, argv))}"
+        """As at a shell, the window stays after the program has ended."""
+        name, line = f"s{next(self._numbers)}", f'{shlex.join(map(str, argv))}; echo "exit status $?."; read _'
         self.command("new-session", "-d", "-s", name, "-x", str(size[0]), "-y", str(size[1]), line)
         return Window(self, name)
 
@@ -58,9 +60,6 @@ class Window:
     def text(self):
         return self._command("capture-pane", "-p")
 
-    def fact(self, name):
-        return self._command("display-message", "-p", f"#{{{name}}}").strip()
-
     def press(self, *keys):
         self._command("send-keys", *keys)
 
@@ -74,7 +73,7 @@ class Window:
         self._command("resize-window", "-x", str(width), "-y", str(height))
 
     def exit_status(self):
-        return int(until(lambda: self.fact("pane_dead_status"), "the program's exit"))
+        return int(re.findall(r"exit status (\d+)", self.sees("exit status"))[0])
 
     def hang_up(self):
         self._command("kill-session")

@@ -1,6 +1,5 @@
 """The approval dialog. It shows the stored text as plain text, and binds the decision to that text's digest."""
 
-
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
@@ -29,7 +28,7 @@ REST = "(3 shows all)"
 
 class ApprovalScreen(KeyedScreen, ModalScreen[None], inherit_bindings=False):
     DEFAULT_CSS = """
-    ApprovalScreen { background: $background; }
+    ApprovalScreen:ansi { background: $background; }
     ApprovalScreen #text { width: 3fr; }
     ApprovalScreen #column { width: 2fr; }
     ApprovalScreen #queue { height: 10; }

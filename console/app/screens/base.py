@@ -16,6 +16,7 @@ _ALWAYS_SHOWN = ("escape", "colon", "question_mark", "q")
 
 class KeyedScreen(Screen[None]):
     AUTO_FOCUS = ""
+    DEFAULT_CSS = "KeyedScreen { overflow: hidden hidden; }"
 
     filter = ""
 

@@ -15,7 +15,7 @@ class Box(Vertical):
 
 class Dialog(KeyedScreen, ModalScreen[None], inherit_bindings=False):
     DEFAULT_CSS = """
-    Dialog { align: center middle; background: transparent; }
+    Dialog:ansi { align: center middle; background: transparent; }
     Dialog > Box { width: 100; max-width: 100%; height: auto; max-height: 100%; }
     Dialog > Box { background: $background; border: round ansi_cyan; }
     Dialog > Box.-ascii { border: ascii ansi_cyan; }
