@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint agents agents-all
 
 install: .venv/.installed
 
@@ -11,7 +11,16 @@ demo: .venv/.installed
 
 # Most tests wait on other processes, so there are more workers than a small machine has cores.
 test: .venv/.installed-test
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --ignore tests/agents
+
+# Real agents in Docker, against the scripted model. The first run installs them, which takes minutes.
+agents: .venv/.installed-test
+	$(BIN)/watchbill agents install dsh codex opencode
+	$(BIN)/pytest tests/agents -m ci
+
+agents-all: .venv/.installed-test
+	$(BIN)/watchbill agents install dsh claude codex gemini opencode mini-swe-agent
+	$(BIN)/pytest tests/agents
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from watchbill.protocols.models import Written, suggest
+from watchbill.protocols.prices import Model
+from watchbill.protocols.profile import Profile, under_home
 
 RequestKind = Literal["plan", "permission", "question"]
 Decision = Literal["approve", "reject", "answer"]
@@ -18,6 +20,8 @@ DECISIONS_BY_KIND: Mapping[RequestKind, tuple[Decision, ...]] = {
     "permission": ("approve", "reject"),
     "question": ("answer", "reject"),
 }
+PLAIN_AGENTS = {"oracle": "command", "nop": "nop", "command": "command", "acp": "acp", "scripted": "acp"}
+"""The agents that need no profile, with the driver of each."""
 RESERVED_PLACES = ("/logs", "/tests", "/solution", "/opt/watchbill")
 LONGEST_SEC = 366 * 24 * 3600
 
@@ -33,6 +37,12 @@ def _absolute(text: str) -> str:
     if not path.is_absolute() or ".." in path.parts or "\0" in text:
         raise ValueError("give an absolute path inside the sandbox, with no `..`")
     return "/" + "/".join(path.parts[1:])
+
+
+def _home_path(text: str) -> str:
+    if not under_home(text):
+        raise ValueError("give a path relative to the agent's HOME, with no `..`")
+    return text
 
 
 def _environment(variables: dict[str, str]) -> dict[str, str]:
@@ -53,6 +63,7 @@ def _built(feature: str, *values: str) -> BeforeValidator:
 
 Name = Annotated[str, AfterValidator(_name)]
 SandboxPath = Annotated[str, AfterValidator(_absolute)]
+HomePath = Annotated[str, AfterValidator(_home_path)]
 Environment = Annotated[dict[str, str], AfterValidator(_environment)]
 Seconds = Annotated[float, Field(gt=0, le=LONGEST_SEC)]
 Count = Annotated[int, Field(ge=1)]
@@ -103,6 +114,9 @@ class Limits(Written):
     infra_retries: Annotated[int, Field(ge=0)] = 2
     waiting_counts: bool = False
     disk_mb: Count | None = None
+    tokens: Count | None = None
+    cost_usd: Annotated[float, Field(gt=0)] | None = None
+    outage_sec: Seconds = 300
 
 
 class Mount(Written):
@@ -118,22 +132,47 @@ class Mount(Written):
         return self
 
 
-class Arm(Written):
-    not_built: ClassVar = {"model": "the model gateway", "session": "multi-step tasks"}
+class Login(Written):
+    """A real login file. It is read where it lies, and never frozen, copied into a snapshot or kept as evidence."""
 
-    agent: Annotated[
-        Literal["oracle", "nop", "command", "acp", "scripted"],
-        _built("the agent profile", "dsh", "claude", "codex", "opencode", "gemini", "mini-swe-agent", "manual"),
-    ]
+    source: str
+    target: HomePath
+
+
+class Arm(Written):
+    not_built: ClassVar = {"session": "multi-step tasks"}
+
+    agent: Annotated[str, _built("the agent", "manual")]
     command: list[str] = []
     script: str | None = None
     mode: str | None = None
+    model: Words = []
+    effort: str | None = None
+    context_limit: Count | None = None
+    model_seed: int | None = None
+    topology: Literal["solo", "subagents"] | None = None
+    max_rounds: Count | None = None
     mounts: list[Mount] = []
     env: Environment = {}
+    files: dict[HomePath, str] = {}
+    patches: list[str] = []
+    plugins: list[str] = []
+    login: Login | None = None
 
     @property
-    def speaks_acp(self) -> bool:
-        return self.agent in ("acp", "scripted")
+    def sources(self) -> dict[str, list[str]]:
+        """The inputs that it freezes, by the key that names them."""
+        return {
+            "mounts": [mount.source for mount in self.mounts],
+            "script": [self.script] if self.script else [],
+            "agent": [self.agent] if self.agent.endswith(".toml") else [],
+            "files": list(self.files.values()),
+            "patches": self.patches,
+            "plugins": self.plugins,
+        }
+
+    def driver(self, profile: Profile | None) -> str:
+        return profile.driver if profile else PLAIN_AGENTS[self.agent]
 
     @model_validator(mode="after")
     def _fits_agent(self) -> Self:
@@ -143,8 +182,10 @@ class Arm(Written):
                 raise ValueError(f"agent `{self.agent}` needs `{key}`. Add it")
             if getattr(self, key) and not needed:
                 raise ValueError(f"agent `{self.agent}` takes no `{key}`. Remove it")
-        if self.mode is not None and not self.speaks_acp:
+        if self.mode is not None and self.agent in ("oracle", "nop", "command"):
             raise ValueError(f"agent `{self.agent}` has no `mode`. Remove it, or use an `acp` agent")
+        if self.model and self.agent in ("oracle", "nop"):
+            raise ValueError(f"agent `{self.agent}` calls no `model`. Remove it")
         if len({mount.target for mount in self.mounts}) < len(self.mounts):
             raise ValueError("two `mounts` share a target. Give each its own")
         return self
@@ -197,8 +238,6 @@ class Constraints(Written):
 
 
 class Campaign(Written):
-    not_built: ClassVar = {"models": "the model gateway"}
-
     name: Annotated[str, Field(min_length=1, max_length=100)]
     protocol_version: str = "1.0"
     track: Track = "pilot"
@@ -209,12 +248,17 @@ class Campaign(Written):
     datasets: Annotated[list[Dataset], Field(min_length=1)]
     sandbox: Sandbox = Field(default_factory=Sandbox)
     limits: Limits = Field(default_factory=Limits)
+    models: dict[Name, Model] = {}
     arms: Annotated[dict[Name, Arm], Field(min_length=1)]
     approvals: list[Rule] = []
     constraints: Constraints = Field(default_factory=Constraints)
 
     @model_validator(mode="after")
-    def _rules_fit_arms(self) -> Self:
+    def _names_are_known(self) -> Self:
+        for name, model in ((name, model) for name, each in self.arms.items() for model in each.model):
+            if model not in self.models:
+                mend = suggest(model, self.models) if self.models else f"Add a [models.{model}] table"
+                raise ValueError(f"`arms.{name}.model` names no such model: `{model}`. {mend}")
         names = [rule.name for rule in self.approvals]
         for rule in self.approvals:
             if names.count(rule.name) > 1:

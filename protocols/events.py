@@ -8,6 +8,7 @@ from pydantic import Field
 from watchbill.protocols.campaign import Decision, RequestKind
 from watchbill.protocols.constraints import Check
 from watchbill.protocols.lifecycle import Phase
+from watchbill.protocols.metering import ModelCall
 from watchbill.protocols.models import Stored
 from watchbill.protocols.outcomes import Ending, Outcome
 from watchbill.protocols.rewards import Grade
@@ -64,6 +65,12 @@ class Noted(Stored):
     text: str
 
 
+class CallBegan(Stored):
+    """With no ModelCall after it, the attempt's total is unknown."""
+
+    type: Literal["model_call_began"] = "model_call_began"
+
+
 class RequestRaised(Stored):
     type: Literal["request"] = "request"
     number: int
@@ -110,6 +117,8 @@ Happening = (
     | ToolUsed
     | Printed
     | Noted
+    | CallBegan
+    | ModelCall
     | RequestRaised
     | RequestMoved
     | AgentEnded

@@ -5,6 +5,7 @@ from typing import Self
 from watchbill.protocols.campaign import Campaign, Selection
 from watchbill.protocols.harbor import Network, TaskFile
 from watchbill.protocols.models import Written
+from watchbill.protocols.profile import Profile
 
 FORMAT = 1
 """The version of everything in a campaign directory."""
@@ -73,11 +74,14 @@ class Protocol(Campaign):
     format: int = FORMAT
     selection: Selection
     inputs: list[Input] = []
-    """Mounts, scripts and reply files."""
+    """Mounts, scripts, reply files and the like."""
     replies: dict[str, str] = {}
     """The exact text that each rule sends, by the rule's name."""
     images: dict[str, str] = {}
     """The id of each image, by the name that tasks give it."""
+    profiles: dict[str, Profile] = {}
+    installs: dict[str, str] = {}
+    """The digest of each agent's install. Both are by the name that arms give the agent."""
     tasks: list[Task]
 
     @property

@@ -6,6 +6,7 @@ from typing import Literal
 from watchbill.protocols.constraints import Check, all_held
 from watchbill.protocols.models import Stored
 from watchbill.protocols.rewards import PASS_MARK, Grade
+from watchbill.protocols.spending import Metered
 
 Termination = Literal["completed", "waiting", "no_progress", "limit", "agent_error", "infrastructure", "cancelled"]
 UNSCORED: tuple[Termination, ...] = ("infrastructure", "cancelled")
@@ -39,6 +40,9 @@ class Outcome(Ending):
     grading: str | None = None
     agent_sec: float | None = None
     waiting_sec: float | None = None
+    metered: Metered | None = None
+    """None for an arm with no model: what such an agent spends does not pass through Watchbill."""
+    subagents: int | None = None
     truncated: list[str] = []
     """Evidence that was cut at a limit."""
 

@@ -33,7 +33,7 @@ def select_tasks(candidates: Sequence[Candidate], wanted: TaskFilter) -> list[Ca
 
 
 def select_arms(campaign: Campaign, wanted: Sequence[str]) -> Campaign:
-    """The campaign with only these arms, and only the rules that still cover one."""
+    """The campaign with only these arms, and only the rules and models that they use."""
     for name in wanted:
         if name not in campaign.arms:
             raise Refusal(f"The campaign has no arm `{name}`.", suggest(name, campaign.arms))
@@ -42,7 +42,8 @@ def select_arms(campaign: Campaign, wanted: Sequence[str]) -> Campaign:
         rule.model_copy(update={"arms": [name for name in arms if rule.covers(name, rule.on)]})
         for rule in campaign.approvals
     ]
-    return campaign.model_copy(update={"arms": arms, "approvals": [rule for rule in rules if rule.arms]})
+    models = {name: campaign.models[name] for arm in arms.values() for name in arm.model}
+    return campaign.model_copy(update={"arms": arms, "models": models, "approvals": [r for r in rules if r.arms]})
 
 
 def _admits(wanted: TaskFilter, task: Candidate) -> bool:

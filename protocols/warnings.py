@@ -6,7 +6,7 @@ from watchbill.protocols.frozen import Protocol
 
 
 def warnings_about(protocol: Protocol) -> list[str]:
-    return [*_about_gate(protocol), *_about_sandbox(protocol), *_about_rules(protocol)]
+    return [*_about_gate(protocol), *_about_sandbox(protocol), *_about_rules(protocol), *_about_agents(protocol)]
 
 
 def _about_gate(protocol: Protocol) -> Iterator[str]:
@@ -39,6 +39,18 @@ def _about_rules(protocol: Protocol) -> Iterator[str]:
     for index, rule in enumerate(rules):
         if all(any(each.covers(arm, rule.on) for each in rules[:index]) for arm in rule.arms or protocol.arms):
             yield f"Rule {rule.name} never applies: an earlier rule matches first."
+
+
+def _about_agents(protocol: Protocol) -> Iterator[str]:
+    for name, model in protocol.models.items():
+        if model.price is None:
+            yield f"No price is known for model {name}, so costs will be unavailable. Set `models.{name}.price`."
+    for name, arm in protocol.arms.items():
+        profile = protocol.profiles.get(arm.agent)
+        if profile and profile.asks_permission and not any(r.covers(name, "permission") for r in protocol.approvals):
+            yield f"The agent of arm {name} asks before it edits, but no rule covers a permission: it will wait."
+        if arm.login:
+            yield f"Arm {name} is given a real login: the agent can read it, and its usage will be unavailable."
 
 
 def _some(names: Sequence[str]) -> str:

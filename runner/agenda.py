@@ -7,6 +7,7 @@ from watchbill.protocols import events
 from watchbill.protocols.approvals import Permit, patience_sec, permit
 from watchbill.protocols.gate import gate_verdict
 from watchbill.runner.attempt.orders import Delivery, Order
+from watchbill.runner.brakes import trial_run
 from watchbill.state import records
 from watchbill.state.entries import Attempt, Request, Run, request_id
 from watchbill.state.ledger import Ledger
@@ -84,7 +85,7 @@ def gate_verdicts(ledger: Ledger, now: datetime) -> Iterator[records.TaskGated]:
 
 
 def hold_change(ledger: Ledger, trouble: records.Held | None, now: datetime) -> records.Record | None:
-    """Trouble with the disk or the engine lifts by itself. A streak of failures waits for the operator."""
+    """Trouble lifts by itself once its cause has gone. A streak of failures waits for the operator."""
     if ledger.hold:
         cleared = ledger.hold.cause != "failures" and (trouble is None or trouble.cause != ledger.hold.cause)
         return records.Released(at=now) if cleared else None
@@ -101,7 +102,7 @@ def hold_change(ledger: Ledger, trouble: records.Held | None, now: datetime) -> 
 def next_start(ledger: Ledger) -> Run | None:
     if ledger.halted or len(ledger.in_flight) >= ledger.settings.concurrency:
         return None
-    return next(ledger.queued(), None)
+    return trial_run(ledger) if ledger.provider_streak else next(ledger.queued(), None)
 
 
 def is_over(ledger: Ledger) -> bool:

@@ -2,13 +2,15 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
 from watchbill.protocols import events
 from watchbill.protocols.lifecycle import Trigger, advance
+from watchbill.protocols.metering import ModelCall
 from watchbill.protocols.outcomes import Outcome, ending, judge
+from watchbill.protocols.spending import Account
 from watchbill.state import files, seals
 from watchbill.state.entries import Attempt
 from watchbill.state.evidence import AttemptStatus, Budget, read_model
@@ -16,7 +18,7 @@ from watchbill.state.layout import AttemptDir
 from watchbill.state.narration import narrate_event
 from watchbill.state.records import utc_now
 
-_OF_INTEREST = tuple(b'"event":{"type":"%s' % kind for kind in (b"request", b"finished", b"cleaned_up"))
+_OF_INTEREST = tuple(b'"event":{"type":"%s' % kind for kind in (b"request", b"model_call", b"finished", b"cleaned_up"))
 _LOST = ending("infrastructure", "attempt_lost", "the attempt's process was killed, or its host went down")
 
 
@@ -30,6 +32,14 @@ class Following:
     cleaned_up: bool = False
     cancelled_since: float | None = None
     sealing: asyncio.Task[None] | None = None
+    account: Account = field(init=False)
+    """Its spend so far: the campaign's cap needs it, and it is all that remains of a lost process."""
+
+    def __post_init__(self) -> None:
+        protocol = self.attempt.version.protocol
+        arm = protocol.arms.get(self.attempt.run.key.arm)
+        self._models = {name: protocol.models[name] for name in (arm.model if arm else ())}
+        self.account = Account(self._models, bypassable=bool(arm and arm.login))
 
     def notice(self, line: bytes) -> events.Happening | None:
         """The line's event, if the runner has a use for it. Transcripts are passed over unparsed."""
@@ -41,6 +51,9 @@ class Following:
             return None
         if isinstance(event, events.Finished):
             self.outcome = event.outcome
+        if isinstance(event, ModelCall):
+            self.account.take(event)
+        self.account.unfinished += isinstance(event, events.CallBegan) - isinstance(event, ModelCall)
         self.cleaned_up |= isinstance(event, events.CleanedUp)
         return event
 
@@ -61,6 +74,7 @@ class Following:
     def _outcome_of_loss(self, status: AttemptStatus | None) -> Outcome:
         """An ending that the journal had already decided stands: losing the process is no way to a retry."""
         outcome = judge(self.attempt.ordered_end or _LOST)
+        outcome = outcome.model_copy(update={"metered": self.account.metered() if self._models else None})
         budget = status.budget if status else Budget() if self.offset == 0 else None
         if budget is None:
             return outcome

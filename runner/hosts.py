@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from watchbill.protocols.frozen import Protocol
+from watchbill.runner.agents.drivers import DRIVER_MODULES
 from watchbill.runner.attempt.orders import Order
 from watchbill.state import files, locks, sockets
 from watchbill.state.entries import Attempt
@@ -91,7 +92,9 @@ class LocalHost:
         if self._nursery is None or self._nursery[0].poll() is not None:
             self.close()
             modules = ["watchbill.runner.sandboxes.docker"] * (protocol.sandbox.kind == "docker")
-            modules += ["watchbill.runner.agents.acp"] * any(arm.speaks_acp for arm in protocol.arms.values())
+            modules += ["watchbill.runner.gateway.server"] * bool(protocol.models)
+            drivers = {arm.driver(protocol.profiles.get(arm.agent)) for arm in protocol.arms.values()}
+            modules += [module for driver, module in DRIVER_MODULES.items() if driver in drivers]
             ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             with theirs:
                 argv = [sys.executable, "-P", "-m", "watchbill.runner.attempt.nursery", str(theirs.fileno()), *modules]

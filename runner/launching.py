@@ -19,9 +19,11 @@ from watchbill.state.client import holding
 from watchbill.state.commands import Settings
 from watchbill.state.journal import Damage
 from watchbill.state.layout import CampaignDir
+from watchbill.state.profiles import install_digest
 from watchbill.state.reader import Reader
 from watchbill.state.recent import remember
 from watchbill.state.resolving import require_variables, resolve
+from watchbill.state.rulings import require_prices
 from watchbill.state.views import Receipt
 
 
@@ -51,6 +53,7 @@ def start(
     freezing.require_vacant(folder)
     require_group(settings.group)
     protocol, found = preflight(file, selection)
+    require_prices(protocol, settings.max_cost_usd)
     lock = freezing.freeze(folder, protocol, file, settings, found.versions)
     with holding(lock):
         frozen(protocol)
@@ -119,6 +122,8 @@ def _require_unchanged(reader: Reader) -> None:
         raise Damage(f"{damage}.")
     changed = list(freezing.changed_sources(protocol, campaign_file_of(reader).parent))
     changed += [f"image {name}" for name, found in survey(protocol).images.items() if found != protocol.images[name]]
+    installs = ((name, install_digest(name, profile)) for name, profile in protocol.profiles.items())
+    changed += [f"the install of {name}" for name, found in installs if found != protocol.installs.get(name)]
     if changed:
         raise Refusal(
             f"Changed since the protocol was frozen: {', '.join(changed)}.",

@@ -10,7 +10,7 @@ from watchbill.state.evidence import Manifest, Permissions
 def manifest_for(attempt: Attempt, campaign: str, versions: dict[str, str]) -> Manifest:
     protocol, task, key, is_gate = attempt.version.protocol, attempt.task, attempt.run.key, attempt.run.is_gate
     arm = gate_arm(key.arm) if is_gate else protocol.arms[key.arm]
-    sources = {arm.script, *(mount.source for mount in arm.mounts)}
+    sources = {source for each in arm.sources.values() for source in each}
     return Manifest(
         format=FORMAT,
         attempt=attempt.id,
@@ -24,6 +24,9 @@ def manifest_for(attempt: Attempt, campaign: str, versions: dict[str, str]) -> M
         versions=versions,
         base_commit=task.base_commit,
         image=protocol.image_id(task),
+        models={name: protocol.models[name] for name in arm.model},
+        profile=protocol.profiles.get(arm.agent),
+        install=protocol.installs.get(arm.agent),
         permissions=Permissions(
             confined=protocol.sandbox.confine,
             agent_network=task.agent_network if protocol.sandbox.confine else "public",

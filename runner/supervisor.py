@@ -15,7 +15,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from watchbill import __version__
+from watchbill.protocols.spending import Spend
 from watchbill.runner import agenda
+from watchbill.runner.brakes import brake
 from watchbill.runner.following import Following
 from watchbill.runner.hosts import LocalHost
 from watchbill.runner.manifests import manifest_for
@@ -111,7 +113,7 @@ class Supervisor:
         with _or_later("the queue"):
             for verdict in list(agenda.gate_verdicts(self._ledger, utc_now())):
                 self._commit(verdict)
-            while change := agenda.hold_change(self._ledger, self._upkeep.trouble(utc_now()), utc_now()):
+            while change := agenda.hold_change(self._ledger, self._trouble(), utc_now()):
                 self._commit(change)
             while run := agenda.next_start(self._ledger):
                 name, digest = secrets.token_hex(5), run.version.digest
@@ -119,6 +121,10 @@ class Supervisor:
                     records.AttemptStarted(at=utc_now(), attempt=name, run=run.key, protocol=digest, host=self._here)
                 )
                 self._attend(self._following.setdefault(name, Following(self._ledger.attempts[name])))
+
+    def _trouble(self) -> records.Held | None:
+        in_flight = sum((following.account.total for following in self._following.values()), Spend())
+        return self._upkeep.trouble(utc_now()) or brake(self._ledger, in_flight, utc_now())
 
     def _attend(self, following: Following) -> None:
         attempt = following.attempt

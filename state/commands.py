@@ -36,6 +36,8 @@ class Settings(Stored):
 
     concurrency: Concurrency = 4
     min_free_mb: int = 1024
+    max_tokens: int | None = None
+    max_cost_usd: float | None = None
     notify: str | None = None
     group: str | None = None
 
@@ -79,17 +81,20 @@ class Retry(_Signed):
 
 
 class Set(_Signed):
-    """Settings left at None stay as they are; an empty text clears one."""
+    """Settings left at None stay as they are; an empty text, or a cap of 0, clears one."""
 
     name: Literal["set"] = "set"
     concurrency: Concurrency | None = None
     min_free_mb: Annotated[int, Field(ge=0)] | None = None
+    max_tokens: Annotated[int, Field(ge=0)] | None = None
+    max_cost_usd: Annotated[float, Field(ge=0)] | None = None
     notify: Note | None = None
     group: Note | None = None
 
     def applied_to(self, settings: Settings) -> Settings:
         given = self.model_dump(include=set(Settings.model_fields), exclude_none=True)
-        return settings.model_copy(update={key: None if value == "" else value for key, value in given.items()})
+        cleared = {key: None for key, value in given.items() if not value and key != "min_free_mb"}
+        return settings.model_copy(update=given | cleared)
 
 
 class Amend(_Signed):

@@ -1,5 +1,7 @@
 """The files in an attempt's folder: their models, and reading them while they may be missing or half written."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -7,12 +9,18 @@ from typing import Literal, TypeVar
 from pydantic import ValidationError
 
 from watchbill.protocols.campaign import Arm, Constraints, Decision, Limits, RequestKind, Rule, Sandbox
+from watchbill.protocols.events import Event
 from watchbill.protocols.frozen import Task
 from watchbill.protocols.lifecycle import Phase
 from watchbill.protocols.models import Stored
 from watchbill.protocols.outcomes import Outcome
+from watchbill.protocols.prices import Model
+from watchbill.protocols.profile import Profile
+from watchbill.protocols.spending import Spend
+from watchbill.state.files import whole_lines
+from watchbill.state.layout import AttemptDir
 
-Model = TypeVar("Model", bound=Stored)
+Value = TypeVar("Value", bound=Stored)
 
 
 class Permissions(Stored):
@@ -39,8 +47,9 @@ class Manifest(Stored):
     versions: dict[str, str]
     base_commit: str | None
     image: str | None
-    model: None = None
-    """Model settings. No model is routed through Watchbill yet."""
+    models: dict[str, Model] = {}
+    profile: Profile | None = None
+    install: str | None = None
     permissions: Permissions
     approvals: list[Rule]
     limits: Limits
@@ -89,6 +98,9 @@ class AttemptStatus(Stored):
     tool: str | None = None
     tool_calls: int | None = None
     budget: Budget = Budget.model_construct()
+    spend: Spend | None = None
+    served: str | None = None
+    """The model that gave the last answer."""
     last_event: LastEvent | None = None
     last_activity_at: datetime | None = None
     """When the agent last sent any byte."""
@@ -143,9 +155,16 @@ class Seal(Stored):
     """The SHA-256 of every other file in the folder."""
 
 
-def read_model(model: type[Model], path: Path) -> Model | None:
+def read_model(model: type[Value], path: Path) -> Value | None:
     """None if the file is missing or torn."""
     try:
         return model.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
         return None
+
+
+def read_events(folder: AttemptDir) -> Iterator[Event]:
+    """A line that a host's crash left damaged is passed over; its number shows as a gap."""
+    for line in whole_lines(folder.events) if folder.events.exists() else ():
+        with suppress(ValidationError):
+            yield Event.model_validate_json(line)

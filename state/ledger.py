@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import assert_never
 
+from watchbill.protocols.blame import PROVIDER_CAUSES
 from watchbill.protocols.frozen import Protocol
 from watchbill.protocols.gate import GATE_ARMS, gate_subject
 from watchbill.protocols.outcomes import ending
 from watchbill.protocols.schedule import RunKey, schedule
+from watchbill.protocols.spending import Spend
 from watchbill.state import commands, records
 from watchbill.state.entries import INTERRUPTED, Attempt, Request, Run, Version
 
@@ -43,6 +45,10 @@ class Ledger:
         self.hold: records.Held | None = None
         self.fault_streak: list[Attempt] = []
         """Infrastructure failures since the last scored attempt. Those that overlapped count as one."""
+        self.provider_streak: list[Attempt] = []
+        """The same for failures of a model's provider, which clear by themselves."""
+        self.spent = Spend()
+        """By sealed attempts, whether scored or not."""
         self._last_fault_seq = 0
         self._load = load
         self._adopt(Version(1, frozen.protocol, load(frozen.protocol, False)))
@@ -155,10 +161,13 @@ class Ledger:
         attempt = self.in_flight.pop(record.attempt)
         attempt.outcome, attempt.seal, attempt.sealed_at = record.outcome, record.seal, record.at
         self._review(attempt.run)
+        if metered := record.outcome.metered:
+            self.spent += metered.total
         if record.outcome.scored:
             self.fault_streak.clear()
+            self.provider_streak = [] if metered else self.provider_streak
         elif record.outcome.termination == "infrastructure" and attempt.started_seq > self._last_fault_seq:
-            self.fault_streak.append(attempt)
+            (self.provider_streak if record.outcome.cause in PROVIDER_CAUSES else self.fault_streak).append(attempt)
             self._last_fault_seq = self.seq
 
     def _gate(self, record: records.TaskGated) -> None:
@@ -189,6 +198,7 @@ class Ledger:
             case commands.Resume():
                 self.paused, self.stopping, self.hold = None, False, None
                 self.fault_streak.clear()
+                self.provider_streak.clear()
             case commands.Stop():
                 self.stopping = True
                 for attempt in self.in_flight.values() if command.now else ():

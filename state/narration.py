@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple, assert_never
 
 from watchbill.protocols import events
+from watchbill.protocols.metering import ModelCall
 from watchbill.protocols.outcomes import Ending, Outcome, verdict
 from watchbill.protocols.text import one_line
 from watchbill.state import commands, records
@@ -112,6 +113,8 @@ def narrate_event(event: events.Happening, blind: bool) -> Line | None:
             return Line("output", event.text)
         case events.Noted():
             return Line("note", event.text)
+        case ModelCall() if event.failure:
+            return Line("model", f"{event.route} {event.failure.replace('_', ' ')}: {event.detail or event.status}")
         case events.RequestRaised():
             return Line("request", f"{event.kind} {event.number} raised")
         case events.RequestMoved():

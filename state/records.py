@@ -13,7 +13,7 @@ from watchbill.protocols.outcomes import Outcome
 from watchbill.protocols.schedule import RunKey
 from watchbill.state.commands import Control, Operator, Settings
 
-HoldCause = Literal["disk", "engine", "failures"]
+HoldCause = Literal["disk", "engine", "failures", "budget", "provider"]
 
 
 def utc_now() -> datetime:

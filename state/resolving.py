@@ -5,14 +5,19 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from watchbill.protocols.campaign import Campaign, Selection
+from watchbill.protocols.arms import misfits
+from watchbill.protocols.campaign import PLAIN_AGENTS, Campaign, Selection
 from watchbill.protocols.errors import Refusal
 from watchbill.protocols.frozen import MAX_RUNS, Input, Protocol, Task
+from watchbill.protocols.prices import Model
+from watchbill.protocols.profile import Profile
 from watchbill.protocols.scripts import Script
 from watchbill.protocols.selection import Candidate, select_arms, select_tasks
 from watchbill.protocols.variables import expand
 from watchbill.state.datasets import candidates, resolve_task
 from watchbill.state.inputs import content_of
+from watchbill.state.price_list import listed_price
+from watchbill.state.profiles import install_digest, load_profile
 from watchbill.state.texts import read_text, read_toml
 
 _PROBLEMS_SHOWN = 10
@@ -26,8 +31,11 @@ def resolve(file: Path, selection: Selection) -> Protocol:
     if (count := len(chosen) * len(campaign.arms) * campaign.repetitions) > MAX_RUNS:
         raise Refusal(f"{file} plans {count:,} runs; the limit is {MAX_RUNS:,}.", "Lower `repetitions`, or split it.")
     tasks = _resolve_all(chosen, base, campaign)
+    profiles = _profiles(campaign, file)
     protocol = Protocol(
-        **dict(campaign),
+        **dict(campaign.model_copy(update={"models": dict(_priced(campaign, file))})),
+        profiles=profiles,
+        installs={name: digest for name, each in profiles.items() if (digest := install_digest(name, each))},
         selection=selection,
         tasks=tasks,
         inputs=list({each.source: each for each in _inputs(campaign, tasks, file)}.values()),
@@ -45,6 +53,34 @@ def resolve(file: Path, selection: Selection) -> Protocol:
 def require_variables(protocol: Protocol) -> None:
     for name, arm in protocol.arms.items():
         expand(arm.env, os.environ, f"arms.{name}.env")
+        if arm.login and not ((login := Path(arm.login.source).expanduser()).is_absolute() and login.is_file()):
+            raise Refusal(f"`arms.{name}.login` names {login}, which is no file.", "Begin its path with / or ~.")
+    for name, model in protocol.models.items():
+        if model.key_env and not os.environ.get(model.key_env, "").strip():
+            raise Refusal(
+                f"`models.{name}.key_env` names {model.key_env}, which is not set.",
+                f"Export {model.key_env} in this shell. Its value is never stored.",
+            )
+
+
+def _profiles(campaign: Campaign, file: Path) -> dict[str, Profile]:
+    agents = dict.fromkeys(arm.agent for arm in campaign.arms.values() if arm.agent not in PLAIN_AGENTS)
+    profiles = {agent: load_profile(agent, file.parent, tuple(PLAIN_AGENTS)) for agent in agents}
+    for name, arm in campaign.arms.items():
+        for misfit in misfits(arm, profiles.get(arm.agent), campaign.models):
+            raise Refusal(f"{file}: `arms.{name}`: {misfit}.")
+    return profiles
+
+
+def _priced(campaign: Campaign, file: Path) -> Iterator[tuple[str, Model]]:
+    for name, model in campaign.models.items():
+        price = model.price or listed_price(model)
+        if price is None and campaign.limits.cost_usd:
+            raise Refusal(
+                f"{file}: `limits.cost_usd` cannot be enforced, since no price is known for {model.name}.",
+                f"Add `price = {{ input = ..., output = ... }}`, in US dollars a million tokens, to [models.{name}].",
+            )
+        yield name, model.model_copy(update={"price": price})
 
 
 def _choose(campaign: Campaign, selection: Selection, file: Path) -> list[Candidate]:
@@ -94,24 +130,25 @@ def _inputs(campaign: Campaign, tasks: list[Task], file: Path) -> Iterator[Input
         return Input(source=source, digest=content_of(file.parent / source).digest())
 
     for name, arm in campaign.arms.items():
-        for mount in arm.mounts:
-            _require_no_answers(file, name, mount.source, tasks)
-            yield frozen(f"arms.{name}.mounts", mount.source)
+        for key, source in ((key, source) for key, sources in arm.sources.items() for source in sources):
+            _require_no_answers(file, f"arms.{name}.{key}", source, tasks)
+            yield frozen(f"arms.{name}.{key}", source)
+        if folder := next((each for each in arm.files.values() if (file.parent / each).is_dir()), None):
+            raise Refusal(f"{file}: `arms.{name}.files` takes files, but {folder} is a folder.", "Use `mounts` for it.")
         if arm.script:
-            yield frozen(f"arms.{name}.script", arm.script)
             Script.parse(read_toml(file.parent / arm.script), str(file.parent / arm.script))
     for rule in campaign.approvals:
         if rule.reply_file:
             yield frozen(f"approvals.{rule.name}.reply_file", rule.reply_file)
 
 
-def _require_no_answers(file: Path, arm: str, source: str, tasks: list[Task]) -> None:
+def _require_no_answers(file: Path, key: str, source: str, tasks: list[Task]) -> None:
     mounted = (file.parent / source).resolve()
     for task in tasks:
         tests = (file.parent / task.source / "tests").resolve()
         if tests.is_relative_to(mounted) or mounted.is_relative_to(tests):
             raise Refusal(
-                f"{file}: `arms.{arm}.mounts` would show the agent the tests of {task.name}.",
+                f"{file}: `{key}` would show the agent the tests of {task.name}.",
                 "Mount a folder that holds only the agent.",
             )
 

@@ -6,6 +6,7 @@ from typing import assert_never
 from watchbill.protocols.approvals import Decider, reply_for
 from watchbill.protocols.campaign import Decision
 from watchbill.protocols.errors import Refusal
+from watchbill.protocols.frozen import Protocol
 from watchbill.protocols.schedule import RunKey
 from watchbill.state import commands
 from watchbill.state.commands import Command, Control, Operator
@@ -47,6 +48,13 @@ def receipt_for(request: Request, decision: Decision, by: Decider, now: datetime
         reply=reply_for(version.protocol, granted.rule.name, decision),
         protocol=version.digest,
     )
+
+
+def require_prices(protocol: Protocol, cap_usd: float | None) -> None:
+    unpriced = [model.name for model in protocol.models.values() if model.price is None]
+    if cap_usd and (unpriced or not protocol.models):
+        why = f"no price is known for {unpriced[0]}" if unpriced else "no arm names a model"
+        raise Refusal(f"A cap in money cannot be enforced: {why}.", "Give each model a `price`, or use --max-tokens.")
 
 
 def find_run(ledger: Ledger, name: str) -> Run:
@@ -106,6 +114,7 @@ def _vet(command: Control, ledger: Ledger) -> None:
         case commands.Retry():
             _vet_retry(_run(ledger, command.run))
         case commands.Set():
+            require_prices(ledger.protocol, command.max_cost_usd)
             if command.applied_to(ledger.settings) == ledger.settings:
                 raise Refusal("That changes no setting.", "`watchbill status DIR` shows the current ones.")
         case commands.Amend():

@@ -1,5 +1,6 @@
 """The JSON that commands print and the console draws: status, approvals, receipts and results."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +11,7 @@ from watchbill.protocols.gate import GateStatus
 from watchbill.protocols.lifecycle import Phase
 from watchbill.protocols.models import Stored
 from watchbill.protocols.outcomes import Termination, verdict
+from watchbill.protocols.spending import Spend
 from watchbill.state.commands import Cancel, Retry, Settings
 from watchbill.state.entries import Attempt, Request, Run
 from watchbill.state.evidence import AttemptStatus
@@ -17,6 +19,7 @@ from watchbill.state.ledger import Ledger
 from watchbill.state.narration import command_text
 from watchbill.state.reader import Reader, State
 from watchbill.state.records import Commanded, RequestDecided
+from watchbill.state.usage import Observed, Requested, Usage, metered_in, observed_in, requested_by, usage_of
 
 
 class RunnerView(Stored):
@@ -63,6 +66,8 @@ class Status(Stored):
     runner: RunnerView
     settings: Settings
     runs: RunCounts
+    spend: Spend | None
+    """Of all attempts so far. None where no arm names a model."""
     requests: int
     attempts: list[AttemptStatus]
     gate: GateView
@@ -116,13 +121,6 @@ class Receipt(Stored):
     at: datetime
 
 
-class Usage(Stored):
-    input: int | None = None
-    cache_read: int | None = None
-    cache_write: int | None = None
-    output: int | None = None
-
-
 class StepResult(Stored):
     name: str
     termination: Termination
@@ -156,7 +154,9 @@ class Result(Stored):
     truncated: list[str] = []
     host: str | None
     usage: Usage
-    observed_model: str | None = None
+    observed_model: str | None
+    requested: Requested
+    observed: Observed
     steps: list[StepResult] = []
     total_sec: float | None
     """This and the other times add up all of the run's attempts."""
@@ -187,6 +187,7 @@ def campaign_status(reader: Reader, now: datetime) -> Status:
         ),
         settings=ledger.settings,
         runs=run_counts(ledger),
+        spend=campaign_spend(ledger, [status for _, status in live]),
         requests=len(ledger.open_requests()),
         attempts=[status for attempt, status in live if not attempt.run.is_gate],
         gate=GateView(
@@ -209,6 +210,12 @@ def attempt_status(reader: Reader, attempt: Attempt) -> AttemptStatus:
     return reader.status_of(attempt) or AttemptStatus(
         id=attempt.id, **attempt.run.key._asdict(), at=started, phase=phase, phase_since=started
     )
+
+
+def campaign_spend(ledger: Ledger, in_flight: Iterable[AttemptStatus | None]) -> Spend | None:
+    if not any(version.protocol.models for version in ledger.versions):
+        return None
+    return sum((status.spend for status in in_flight if status and status.spend), ledger.spent)
 
 
 def pause_reason(ledger: Ledger) -> str | None:
@@ -296,7 +303,7 @@ def receipt_view(ledger: Ledger, record: RequestDecided | Commanded) -> Receipt:
 def result_view(run: Run) -> Result:
     last = run.attempts[-1] if run.attempts else None
     version = last.version if last else run.version
-    outcome = run.outcome
+    outcome, metered = run.outcome, metered_in(run)
     facts = outcome.model_dump(include=set(Result.model_fields) - {"agent_sec", "waiting_sec"}) if outcome else {}
     sealed = [
         (each.outcome, each.sealed_at - each.started_at) for each in run.attempts if each.outcome and each.sealed_at
@@ -312,7 +319,10 @@ def result_view(run: Run) -> Result:
         verdict=verdict(outcome) if outcome else None,
         **facts,
         host=last.host if last else None,
-        usage=Usage(),
+        usage=usage_of(metered),
+        observed_model=", ".join(metered.served) or None if metered else None,
+        requested=requested_by(version.protocol, run.key.arm),
+        observed=observed_in(metered, outcome),
         total_sec=_total([span.total_seconds() for _, span in sealed]),
         agent_sec=_total([each.agent_sec for each, _ in sealed]),
         waiting_sec=_total([each.waiting_sec for each, _ in sealed]),

@@ -101,15 +101,42 @@ def results(directory: Path, as_json: bool) -> None:
     ledger = Reader.open(directory).ledger
     if ledger.blinded:
         raise Refusal("This campaign is blinded until it finishes.", "`watchbill status DIR` shows its progress.")
-    views = [result_view(run) for run in ledger.runs.values()]
     if as_json:
-        return print_json(views)
-    print_results(views)
+        return print_json([result_view(run) for run in ledger.runs.values()])
+    print_results(ledger)
     say()
     print_tallies(ledger)
     return (
         say(f"{len(ledger.excluded)} runs were excluded by the gate; `status` says why.") if ledger.excluded else None
     )
+
+
+@click.command()
+@options.directory
+@click.argument("run", metavar="RUN")
+@click.option("--json", "as_json", is_flag=True, help="Print it in ATIF, the trajectory format that Harbor reads.")
+def transcript(directory: Path, run: str, as_json: bool) -> None:
+    """Print what an agent was told, said and did.
+
+    RUN is an attempt's id, or TASK/ARM/REPETITION for that run's last attempt.
+    """
+    from watchbill.console.cli.printing import print_json
+    from watchbill.console.cli.summaries import print_transcript
+    from watchbill.protocols.atif import trajectory
+    from watchbill.state.evidence import read_events
+    from watchbill.state.reader import Reader
+    from watchbill.state.rulings import find_run
+
+    reader = Reader.open(directory)
+    attempts = [reader.ledger.attempts[run]] if run in reader.ledger.attempts else find_run(reader.ledger, run).attempts
+    if not attempts:
+        raise Refusal(f"Run {run} has not started.", "`watchbill status DIR` shows the queue.")
+    attempt = attempts[-1]
+    events, arm = read_events(reader.folder_of(attempt)), attempt.version.protocol.arms.get(attempt.run.key.arm)
+    if as_json:
+        metered = attempt.outcome.metered if attempt.outcome else None
+        return print_json(trajectory(attempt.id, arm.agent if arm else attempt.run.key.arm, events, metered))
+    return print_transcript(events)
 
 
 @click.command()

@@ -5,13 +5,22 @@ import sys
 import click
 
 from watchbill import __version__
-from watchbill.console.cli import deciding, looking, operating, starting
+from watchbill.console.cli import agents, deciding, looking, operating, starting
 from watchbill.protocols.errors import Refusal
 from watchbill.protocols.text import visible
 
 _SECTIONS = {
     "Start": [starting.demo, starting.init, starting.check, starting.run],
-    "Look": [looking.attach, looking.status, looking.approvals, looking.receipts, looking.results, looking.wait],
+    "Prepare": [agents.agents, agents.model_server],
+    "Look": [
+        looking.attach,
+        looking.status,
+        looking.approvals,
+        looking.receipts,
+        looking.results,
+        looking.transcript,
+        looking.wait,
+    ],
     "Decide": [deciding.approve, deciding.reject, deciding.answer],
     "Operate": [
         operating.pause,
@@ -30,7 +39,7 @@ class _Sectioned(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:<9}", each.get_short_help_str(66)) for each in commands])
+                formatter.write_dl([(f"{each.name:<12}", each.get_short_help_str(63)) for each in commands])
 
 
 @click.group(

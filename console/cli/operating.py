@@ -90,7 +90,7 @@ def retry(directory: Path, run: str, as_json: bool, **signature: Any) -> None:
 def set_(directory: Path, as_json: bool, **fields: Any) -> None:
     """Change the concurrency or another operating setting.
 
-    An empty --notify or --group clears it.
+    An empty --notify or --group, or a cap of 0, clears it.
     """
     from watchbill.runner.launching import require_group
     from watchbill.state.commands import Set

@@ -53,6 +53,8 @@ settings = _all_of(
         metavar="N",
         help="Pause new starts below this much free disk (at first 1024).",
     ),
+    click.option("--max-tokens", type=click.IntRange(min=0), metavar="N", help="Start nothing new past this spend."),
+    click.option("--max-cost-usd", type=click.FloatRange(0, 1e9), metavar="USD", help="The same, in money."),
     click.option(
         "--notify",
         metavar="COMMAND",

@@ -1,11 +1,14 @@
 """What `check` prints: the plan that a campaign file resolves to."""
 
 from itertools import islice
+from typing import Any
 
 from watchbill.console.cli.printing import print_table, say, warn
+from watchbill.protocols.arms import differences
 from watchbill.protocols.campaign import Arm, Rule
 from watchbill.protocols.frozen import Protocol, Task
 from watchbill.protocols.models import Stored, digest_of
+from watchbill.protocols.prices import Model
 from watchbill.protocols.schedule import schedule
 from watchbill.protocols.text import duration
 from watchbill.protocols.warnings import warnings_about
@@ -23,6 +26,8 @@ class Plan(Stored):
     gate: bool
     tasks: list[Task]
     arms: dict[str, Arm]
+    differences: dict[str, dict[str, Any]]
+    models: dict[str, Model]
     approvals: list[Rule]
     images: dict[str, str]
     warnings: list[str]
@@ -33,6 +38,7 @@ def plan_of(protocol: Protocol) -> Plan:
         **{key: getattr(protocol, key) for key in Plan.model_fields.keys() & Protocol.model_fields.keys()},
         protocol=digest_of(protocol_bytes(protocol)),
         runs=protocol.run_count,
+        differences=differences(protocol),
         warnings=warnings_about(protocol),
     )
 
@@ -52,13 +58,16 @@ def print_plan(protocol: Protocol) -> None:
         ),
     )
     say(f"... and {len(plan.tasks) - _TASKS_SHOWN} more; --json lists all\n" if len(plan.tasks) > _TASKS_SHOWN else "")
-    print_table(
-        ("ARM", "AGENT", "MODE", "RUNS"),
-        (
-            (name, arm.agent, arm.mode or "-", arm.script or " ".join(arm.command) or "-")
-            for name, arm in plan.arms.items()
-        ),
-    )
+    if plan.differences:
+        rows = (
+            (key, *("-" if value is None else value for value in row.values())) for key, row in plan.differences.items()
+        )
+        print_table(("THE ARMS DIFFER IN", *plan.arms), rows)
+    else:
+        say(f"{'All arms are' if len(plan.arms) > 1 else 'The one arm is'} {next(iter(plan.arms.values())).agent}.")
+    if plan.models:
+        say()
+        print_table(("MODEL", "NAME", "API", "AT", "KEY", "USD/MTOK IN, OUT"), map(_model_row, plan.models.items()))
     if plan.approvals:
         say()
         print_table(("RULE", "ARMS", "ON", "BY", "ALLOWS", "MAX", "EXPIRY"), map(_rule_row, plan.approvals))
@@ -69,6 +78,12 @@ def print_plan(protocol: Protocol) -> None:
 def _deadline(protocol: Protocol, task: Task) -> str:
     seconds = protocol.limits.agent_sec or task.agent_sec
     return duration(seconds) if seconds else "none"
+
+
+def _model_row(named: tuple[str, Model]) -> tuple[object, ...]:
+    name, model = named
+    price = model.price and f"{model.price.input:g}, {model.price.output:g} (from {model.price.source})"
+    return (name, model.name, model.api, model.base_url, model.key_env or "-", price)
 
 
 def _rule_row(rule: Rule) -> tuple[object, ...]:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Sequence
 
 import click
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len
 
@@ -21,7 +20,7 @@ def warn(text: str) -> None:
     say(f"Warning: {text}", err=True)
 
 
-def print_json(value: BaseModel | Sequence[BaseModel]) -> None:
+def print_json(value: object) -> None:
     click.echo(json.dumps(to_jsonable_python(value), indent=2))
 
 
@@ -36,6 +35,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def cell(value: object) -> str:
     if value is None:
         return "?"
+    if isinstance(value, list):
+        return one_line(", ".join(map(str, value)), 300) or "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:g}" if isinstance(value, float) else one_line(str(value), 300)

@@ -1,16 +1,20 @@
 """Status, approvals, receipts and results, for people."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from textwrap import indent
 
 from watchbill.console.cli.printing import print_table, say
+from watchbill.protocols import events
+from watchbill.protocols.spending import cost_text, tokens_text
 from watchbill.protocols.text import duration, one_line
+from watchbill.state.entries import Run
 from watchbill.state.evidence import AttemptStatus
 from watchbill.state.ledger import Ledger
 from watchbill.state.reader import Reader
 from watchbill.state.tallies import tallies
-from watchbill.state.views import Approval, Receipt, Result, Status
+from watchbill.state.usage import metered_in
+from watchbill.state.views import Approval, Receipt, Status, result_view
 
 
 def print_status(status: Status, reader: Reader) -> None:
@@ -22,6 +26,8 @@ def print_status(status: Status, reader: Reader) -> None:
         say(f"Reason: {status.reason}")
     unsealed = f"{runs.running} running, {runs.waiting} waiting, {runs.queued} queued"
     say(f"Runs: {runs.sealed}/{runs.planned} sealed, {unsealed}")
+    if status.spend:
+        say(f"Spend: {tokens_text(status.spend)} tokens, {cost_text(status.spend)}")
     if gate.enabled:
         say(f"Gate: {gate.passed} passed, {len(gate.excluded)} excluded, {gate.pending} to go")
     for each in gate.excluded:
@@ -78,23 +84,51 @@ def print_receipts(receipts: Sequence[Receipt]) -> None:
     )
 
 
-def print_results(results: Sequence[Result]) -> None:
+def print_results(ledger: Ledger) -> None:
+    metered = any(version.protocol.models for version in ledger.versions)
+    spend = ("TOKENS", "COST", "MODEL") if metered else ()
     print_table(
-        ("RUN", "OUTCOME", "TRIES", "DECLARED", "REWARD", "CONSTRAINTS", "SUCCESS", "CAUSE"),
-        (
-            (
-                f"{each.task}/{each.arm}/{each.repetition}",
-                each.verdict if each.final else "not finished",
-                each.attempts,
-                each.declared,
-                each.reward,
-                {True: "held", False: "broken", None: None}[each.constraints_ok],
-                each.success,
-                each.detail or "-",
-            )
-            for each in results
-        ),
+        ("RUN", "OUTCOME", "TRIES", "DECLARED", "REWARD", "CONSTRAINTS", "SUCCESS", *spend, "CAUSE"),
+        (_result_row(run, metered) for run in ledger.runs.values()),
     )
+
+
+def _result_row(run: Run, with_spend: bool) -> tuple[object, ...]:
+    result, metered = result_view(run), metered_in(run)
+    total = metered.total if metered else None
+    model = f"{result.observed_model} (NOT the arm's)" if result.observed.foreign_models else result.observed_model
+    return (
+        run.key,
+        result.verdict if result.final else "not finished",
+        result.attempts,
+        result.declared,
+        result.reward,
+        {True: "held", False: "broken", None: None}[result.constraints_ok],
+        result.success,
+        *((tokens_text(total), cost_text(total), model) if with_spend else ()),
+        result.detail or "-",
+    )
+
+
+def print_transcript(happened: Iterable[events.Event]) -> None:
+    for each in happened:
+        match event := each.event:
+            case events.Prompted():
+                heading, body = f"prompt {event.turn}", event.text
+            case events.Said():
+                heading, body = f"{event.voice} {event.child or ''}", event.text
+            case events.ToolUsed():
+                heading, body = (
+                    f"tool {f'in {event.child}: ' if event.child else ''}{event.title} ({event.status})",
+                    event.output or "",
+                )
+            case events.Printed():
+                heading, body = f"output {event.text}", ""
+            case _:
+                continue
+        say(f"{each.at:%H:%M:%S} {one_line(heading, 500)}")
+        if body.strip():
+            say(indent(body.rstrip(), "  | ", lambda _: True))
 
 
 def print_tallies(ledger: Ledger) -> None:

@@ -13,11 +13,13 @@ from acp.connection import Connection
 from watchbill import __version__
 from watchbill.protocols import events
 from watchbill.protocols.outcomes import Ending, ending
+from watchbill.protocols.profile import Planning
 from watchbill.protocols.text import one_line
 from watchbill.runner.agents import acp_shapes as shapes
 from watchbill.runner.agents.acp_shapes import PLAN_MODE, Json, ModeSwitch, table, tables, text
 from watchbill.runner.agents.acp_transcript import Transcript
 from watchbill.runner.agents.acp_wire import MessageTooLarge, Wire
+from watchbill.runner.agents.drivers import launch
 from watchbill.runner.agents.stage import Stage
 from watchbill.runner.attempt.orders import Delivery
 from watchbill.runner.sandboxes.interface import Process
@@ -37,9 +39,14 @@ _OTHER_STOPS = {
 }
 
 
+async def drive(stage: Stage) -> Ending:
+    return await AcpSession(stage, await launch(stage)).run()
+
+
 class AcpSession:
     def __init__(self, stage: Stage, process: Process) -> None:
         self._stage, self._process = stage, process
+        self._marks = stage.profile.plan if stage.profile else Planning()
         self._transcript = Transcript(stage.recorder)
         self._wire = Wire(stage, process, self._updated)
         self._id: str | None = None
@@ -87,10 +94,13 @@ class AcpSession:
         name = one_line(f"{text(agent.get('name'))} {text(agent.get('version'))}") or None
         self._stage.recorder.update(session=one_line(self._id))
         self._stage.recorder.record(events.SessionOpened(session=one_line(self._id), agent=name))
-        self._plan_switch, self._planning = shapes.find_switch(session, PLAN_MODE), shapes.starts_in_plan(session)
+        self._plan_switch = shapes.find_switch(session, PLAN_MODE, self._marks)
+        self._planning = shapes.starts_in_plan(session)
         if mode := self._stage.arm.mode:
             # Some agents report success for a mode that they do not have.
-            if (switch := shapes.find_switch(session, mode)) is None:
+            if (
+                switch := self._plan_switch if mode == PLAN_MODE else shapes.find_switch(session, mode, Planning())
+            ) is None:
                 return ending("agent_error", "mode_not_offered", f"the agent offers no mode `{mode}`")
             await self._switch(switch, mode)
         return None
@@ -154,7 +164,7 @@ class AcpSession:
 
     async def _permission(self, params: Json) -> Json:
         call, options = self._transcript.merged(table(params.get("toolCall"))), tables(params.get("options"))
-        body = shapes.permission_request(call, options, self._transcript.written, self._transcript.said)
+        body = shapes.permission_request(call, options, self._transcript.written, self._transcript.said, self._marks)
         delivery = await self._ask(body)
         self._unconfirmed[text(call.get("toolCallId"))] = delivery
         return shapes.permission_answer(options, delivery.decision)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from watchbill.protocols.campaign import Decision
+from watchbill.protocols.profile import Planning
 from watchbill.protocols.text import storable
 from watchbill.state.evidence import RequestBody
 
@@ -16,7 +17,6 @@ GO_AHEAD = "The plan is approved. Implement it."
 """The only way to approve a plan that came as the end of a turn is another prompt."""
 
 _OPTION_KINDS: Mapping[Decision, str] = {"approve": "allow_once", "reject": "reject_once"}
-_PLAN_CALL_PREFIXES = ("plan-review:", "exit_plan_mode")
 _WORKING_MODES = ("build", "default", "code", "act")
 
 
@@ -55,11 +55,11 @@ class ModeSwitch:
     working_mode: str | None
 
 
-def find_switch(session: Json, mode: str) -> ModeSwitch | None:
+def find_switch(session: Json, mode: str, marks: Planning) -> ModeSwitch | None:
     for config_id, current, values in _switches(session):
-        if mode in values:
-            others = [value for value in (current, *_WORKING_MODES, *values) if value in values and value != mode]
-            return ModeSwitch(config_id, mode, others[0] if others else None)
+        if mode in values and marks.option in (None, config_id):
+            liked = (marks.working_mode, current, *_WORKING_MODES, *values)
+            return ModeSwitch(config_id, mode, next((each for each in liked if each in values and each != mode), None))
     return None
 
 
@@ -75,13 +75,15 @@ def _switches(session: Json) -> Iterator[tuple[str | None, str, list[str]]]:
         yield text(option.get("id")), text(option.get("currentValue")), [text(each.get("value")) for each in choices]
 
 
-def is_plan_approval(call: Json) -> bool:
-    if call.get("kind") == "switch_mode" or call.get("name") == "ExitPlanMode":
+def is_plan_approval(call: Json, marks: Planning) -> bool:
+    if call.get("kind") in marks.kinds or call.get("name") in marks.names:
         return True
-    return text(call.get("toolCallId")).startswith(_PLAN_CALL_PREFIXES)
+    return text(call.get("toolCallId")).startswith(tuple(marks.id_prefixes))
 
 
-def permission_request(call: Json, options: list[Json], written: Mapping[str, str], said: str) -> RequestBody:
+def permission_request(
+    call: Json, options: list[Json], written: Mapping[str, str], said: str, marks: Planning
+) -> RequestBody:
     """`written` holds the files that the agent has been seen to write; `said` is its message in this turn."""
     sends: dict[Decision, str] = {}
     for decision in _OPTION_KINDS:
@@ -89,12 +91,18 @@ def permission_request(call: Json, options: list[Json], written: Mapping[str, st
             sends[decision] = f'the agent\'s option "{text(option.get("name"))}" ({option["kind"]})'
     sends.setdefault("reject", "the outcome `cancelled`")
     title, raw = text(call.get("title")), table(call.get("rawInput"))
-    if not is_plan_approval(call):
+    if not is_plan_approval(call, marks):
         parts = (f"{text(call.get('kind')) or 'tool'}: {title}", text(call.get("rawInput")), content_text(call))
         shown = "\n\n".join(part for part in parts if part)
         return RequestBody(kind="permission", text=shown, via="permission request", sends=sends)
     named = next((path for path in written if title.endswith(f" {path}")), None)
-    plan = text(raw.get("plan")) or written.get(named or "") or content_text(call) or said
+    found = {
+        "input": text(raw.get("plan")),
+        "file": written.get(named or ""),
+        "content": content_text(call),
+        "message": said,
+    }
+    plan = next((each for place in marks.text if (each := found[place])), "")
     plan_file = text(raw.get("planFilePath")) or named
     return RequestBody(kind="plan", text=plan, via="permission request", sends=sends, plan_file=plan_file)
 

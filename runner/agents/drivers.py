@@ -1,45 +1,46 @@
-"""Each kind of agent: what it needs in the sandbox, and how it is driven to an ending."""
+"""Driving each kind of agent to an ending."""
 
 import asyncio
 import json
-from collections.abc import Sequence
-from pathlib import Path
+from importlib import import_module
 
-from watchbill.protocols.campaign import Arm
+from watchbill.protocols.events import Prompted
 from watchbill.protocols.outcomes import Ending, ending
+from watchbill.runner.agents.acp_transcript import MAX_EVENT_TEXT
 from watchbill.runner.agents.stage import Stage
-from watchbill.runner.sandboxes.interface import SOLUTION, TOOLS, Process, entry_script
+from watchbill.runner.sandboxes.interface import Process
 from watchbill.state.texts import read_toml
 
-_SCRIPTED = f"{TOOLS}/scripted.py"
-
-
-def furnishings(arm: Arm, task: Path) -> dict[str, Path]:
-    if arm.agent == "oracle":
-        return {SOLUTION: task / "solution"}
-    return {_SCRIPTED: Path(__file__).with_name("scripted.py")} if arm.agent == "scripted" else {}
+# Their libraries are slow to load, so each is imported only by a campaign that uses it.
+DRIVER_MODULES = {
+    "acp": "watchbill.runner.agents.acp",
+    "dsh": "watchbill.runner.agents.dsh.driver",
+    "builtin": "watchbill.runner.agents.builtin",
+}
 
 
 async def drive(stage: Stage) -> Ending:
-    if stage.arm.agent == "nop":
+    driver = stage.arm.driver(stage.profile)
+    if driver == "nop":
         return ending("completed")
-    if stage.arm.agent == "oracle":
-        return await _run(stage, entry_script(f"{SOLUTION}/solve.sh"), "")
-    if stage.arm.agent == "command":
-        return await _run(stage, stage.arm.command, stage.instruction)
-    from watchbill.runner.agents.acp import AcpSession  # The protocol's schema is slow to load.
+    if driver == "command":
+        return await _run_to_exit(stage)
+    end: Ending = await import_module(DRIVER_MODULES[driver]).drive(stage)
+    return end
 
-    command = ["python3", "-I", "-B", _SCRIPTED] if stage.script else stage.arm.command
-    process = await stage.sandbox.start(command, stage.env)
+
+async def launch(stage: Stage) -> Process:
+    process = await stage.sandbox.start(stage.argv, stage.env)
     if stage.script:
         await process.write(json.dumps(read_toml(stage.script)["steps"]).encode() + b"\n")
-    return await AcpSession(stage, process).run()
+    return process
 
 
-async def _run(stage: Stage, argv: Sequence[str], given: str) -> Ending:
+async def _run_to_exit(stage: Stage) -> Ending:
     """The instruction goes by standard input: in a command line, an agent's own `pkill -f` could match it."""
-    process = await stage.sandbox.start(argv, stage.env)
-    feeding = asyncio.create_task(_feed(process, given))
+    process = await launch(stage)
+    stage.recorder.record(Prompted(turn=1, text=stage.instruction[:MAX_EVENT_TEXT]))
+    feeding = asyncio.create_task(_feed(process, "" if stage.arm.agent == "oracle" else stage.instruction))
     try:
         while piece := await process.read():
             stage.clock.heard()

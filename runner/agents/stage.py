@@ -1,13 +1,15 @@
 """What an agent's driver has to work with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from watchbill.protocols.campaign import Arm
 from watchbill.protocols.outcomes import Ending, ending
+from watchbill.protocols.profile import Profile
 from watchbill.runner.attempt.clock import Clock
 from watchbill.runner.attempt.desk import Desk
+from watchbill.runner.attempt.meter import Meter
 from watchbill.runner.attempt.recorder import Recorder
 from watchbill.runner.sandboxes.interface import Process, Sandbox, SandboxFault
 
@@ -15,13 +17,34 @@ from watchbill.runner.sandboxes.interface import Process, Sandbox, SandboxFault
 @dataclass(frozen=True)
 class Stage:
     arm: Arm
+    profile: Profile | None
     script: Path | None
     sandbox: Sandbox
     instruction: str
+    argv: Sequence[str]
     env: Mapping[str, str]
+    model_names: Sequence[str]
+    patches: Sequence[str]
+    plugins: Sequence[str]
     recorder: Recorder
     clock: Clock
     desk: Desk
+    meter: Meter
+
+    @property
+    def home(self) -> str:
+        return self.env.get("HOME", self.sandbox.home)
+
+    async def put(self, path: str, content: bytes) -> None:
+        """Write a file in the sandbox, as the agent's user."""
+        process = await self.sandbox.start(["sh", "-c", 'mkdir -p "${0%/*}" && cat > "$0"', path], {})
+        await process.write(content)
+        process.close_input()
+        said = b""
+        while piece := await process.read():
+            said += piece[1]
+        if await process.wait():
+            raise SandboxFault("sandbox_error", f"{path} could not be written: {said.decode(errors='replace')}")
 
     async def ending_of(self, process: Process, clean_exit: Ending) -> Ending:
         """How an agent ended whose output has closed. What befell the sandbox outranks the exit status."""

@@ -1,7 +1,6 @@
 """One attempt, from sandbox to grade."""
 
 import asyncio
-import os
 import socket
 import traceback
 from collections.abc import Callable, Coroutine, Sequence
@@ -14,12 +13,13 @@ from watchbill.protocols.lifecycle import Trigger
 from watchbill.protocols.outcomes import Ending, Outcome, ending, judge
 from watchbill.protocols.rewards import Grade
 from watchbill.protocols.text import one_line
-from watchbill.protocols.variables import expand
-from watchbill.runner.agents.drivers import drive, furnishings
+from watchbill.runner.agents.drivers import drive
 from watchbill.runner.agents.stage import Stage
+from watchbill.runner.agents.staging import Staging
 from watchbill.runner.attempt.clock import Clock
 from watchbill.runner.attempt.desk import Desk
 from watchbill.runner.attempt.inspection import Inspection
+from watchbill.runner.attempt.meter import Meter
 from watchbill.runner.attempt.orders import Order, RunnerLink
 from watchbill.runner.attempt.recorder import Recorder
 from watchbill.runner.grading.verifier import Verifier
@@ -27,7 +27,6 @@ from watchbill.runner.sandboxes.interface import TESTS, Provider, Sandbox, Sandb
 from watchbill.runner.sandboxes.providers import patiently, provider_for
 from watchbill.state.evidence import Manifest
 from watchbill.state.layout import AttemptDir, CampaignDir
-from watchbill.state.texts import read_instruction
 
 Result = TypeVar("Result")
 
@@ -39,12 +38,14 @@ class _Cancelled(Exception):
 class Conduct:
     def __init__(self, campaign: CampaignDir, folder: AttemptDir, owner: str, private: Sequence[Path]) -> None:
         self._manifest = manifest = Manifest.model_validate_json(folder.manifest.read_bytes())
-        self._campaign, self._owner, self._private = campaign, owner, private
+        self._owner, self._private = owner, private
         self._task_folder = campaign.input(manifest.task_settings.digest)
         self._link = RunnerLink()
         self._clock = Clock(manifest.limits)
         self._recorder = Recorder(folder, manifest, self._clock, self._link.nudge)
         self._desk = Desk(self._recorder, self._clock)
+        self._meter = Meter(manifest, self._recorder, self._clock)
+        self._staging = Staging(manifest, campaign)
         self._ordered: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
 
     async def run(self, listener: socket.socket) -> None:
@@ -56,8 +57,11 @@ class Conduct:
         publishing = asyncio.create_task(recorder.keep_publishing())
         async with provider_for(self._manifest.sandbox, self._owner) as provider:
             outcome, budget = await self._outcome(provider), self._clock.budget()
-            spent = {"agent_sec": budget.used_sec, "waiting_sec": budget.waiting_sec}
-            outcome = outcome.model_copy(update={**spent, "truncated": list(recorder.truncations)})
+            spent = {"agent_sec": budget.used_sec, "waiting_sec": budget.waiting_sec, "metered": self._meter.metered}
+            subagents = len(recorder.children) or None
+            outcome = outcome.model_copy(
+                update={**spent, "subagents": subagents, "truncated": list(recorder.truncations)}
+            )
             recorder.record(events.Finished(outcome=outcome))
             recorder.move(Trigger.FINISHED)
             try:
@@ -86,15 +90,17 @@ class Conduct:
             return judge(ending("infrastructure", "harness_fault", one_line(repr(error), 1000)))
         finally:
             self._clock.run(False)
+            await self._meter.close()
 
     async def _carry(self, provider: Provider) -> Outcome:
         manifest, recorder, spec = self._manifest, self._recorder, self._spec()
-        sandbox = await self._unless_cancelled(self._open(provider, spec))
-        inspection = Inspection(sandbox, manifest, recorder, self._desk.plan_files)
+        stage = await self._unless_cancelled(self._set_up(provider, spec))
+        sandbox = stage.sandbox
+        inspection = Inspection(sandbox, manifest, recorder, stage.home, self._desk.plan_files)
         self._desk.find_early_writes = inspection.early_writes
         self._desk.before_first_approval = inspection.check_before_approval
         recorder.move(Trigger.SANDBOX_READY)
-        end = await self._agent_turn(sandbox)
+        end = await self._agent_turn(stage)
         recorder.record(events.AgentEnded(ending=end))
         recorder.move(Trigger.AGENT_ENDED)
         if end.termination == "infrastructure":
@@ -116,23 +122,19 @@ class Conduct:
         recorder.record(events.Graded(grade=grade))
         return judge(end, grade, inspection.checks, manifest.gated)
 
-    async def _agent_turn(self, sandbox: Sandbox) -> Ending:
-        arm, task = self._manifest.arm_settings, self._manifest.task_settings
-        stage = Stage(
-            arm=arm,
-            script=self._input(arm.script) if arm.script else None,
-            sandbox=sandbox,
-            instruction=read_instruction(self._task_folder),
-            env=expand(arm.env, os.environ, "env") | (task.solution_env if arm.agent == "oracle" else {}),
-            recorder=self._recorder,
-            clock=self._clock,
-            desk=self._desk,
-        )
+    async def _agent_turn(self, stage: Stage) -> Ending:
         self._clock.run(True)
         self._recorder.publish()
-        racers = [self._order(), drive(stage), self._clock.expiry(), self._disk_limit(sandbox)]
+        racers = [
+            self._order(),
+            drive(stage),
+            self._clock.expiry(),
+            self._meter.limit(),
+            self._disk_limit(stage.sandbox),
+        ]
         try:
-            return await _first_of(racers, then=self._end_turn)
+            end = await _first_of(racers, then=self._end_turn)
+            return await self._meter.conclude(end, declares_by_turn=stage.arm.driver(stage.profile) == "acp")
         finally:
             self._recorder.end_output()
             self._recorder.update(tool=None, child=None)
@@ -162,25 +164,25 @@ class Conduct:
 
         return await _first_of([work, cancellation()])
 
-    async def _open(self, provider: Provider, spec: Spec) -> Sandbox:
+    async def _set_up(self, provider: Provider, spec: Spec) -> Stage:
         limit = self._manifest.task_settings.setup_sec
         try:
-            return await asyncio.wait_for(provider.open(spec), limit)
+            async with asyncio.timeout(limit):
+                sandbox = await provider.open(spec)
+                return await self._staging.stage(sandbox, self._recorder, self._clock, self._desk, self._meter)
         except TimeoutError:
             raise SandboxFault("setup_timeout", f"the sandbox was not ready within {limit:g} s") from None
 
-    def _input(self, source: str) -> Path:
-        return self._campaign.input(self._manifest.inputs[source])
-
     def _spec(self) -> Spec:
-        manifest, task, arm = self._manifest, self._manifest.task_settings, self._manifest.arm_settings
+        manifest, task = self._manifest, self._manifest.task_settings
         return Spec(
             attempt=manifest.attempt,
             image=manifest.image,
             workdir=task.workdir,
             seed=self._task_folder / "environment" if task.seeds_workdir else None,
-            uploads=furnishings(arm, self._task_folder),
-            mounts={mount.target: self._input(mount.source) for mount in arm.mounts},
+            uploads=self._staging.uploads(),
+            mounts=self._staging.mounts(),
+            secrets=self._staging.secrets(),
             env=task.env,
             network=task.agent_network,
             cpus=task.cpus,
@@ -191,7 +193,9 @@ class Conduct:
     def _verifier(self, provider: Provider, spec: Spec, snapshot: str) -> Verifier:
         task, recorder = self._manifest.task_settings, self._recorder
         tests = {TESTS: self._task_folder / "tests"}
-        copy = replace(spec, snapshot=snapshot, seed=None, uploads=tests, mounts={}, network=task.verifier_network)
+        copy = replace(
+            spec, snapshot=snapshot, seed=None, uploads=tests, mounts={}, secrets={}, network=task.verifier_network
+        )
         return Verifier(
             provider, copy, task.verifier_env, task.verifier_sec, recorder.folder, recorder.note, recorder.truncated
         )

@@ -16,10 +16,12 @@ _UNREADABLE = (TreeTooLarge, tarfile.TarError, OSError)
 
 
 class Inspection:
-    def __init__(self, sandbox: Sandbox, manifest: Manifest, recorder: Recorder, plan_files: Sequence[str]) -> None:
+    def __init__(
+        self, sandbox: Sandbox, manifest: Manifest, recorder: Recorder, home: str, plan_files: Sequence[str]
+    ) -> None:
         self._sandbox, self._recorder, self._plan_files = sandbox, recorder, plan_files
         self._protected = manifest.constraints.protected
-        self._home = manifest.arm_settings.env.get("HOME", sandbox.home)
+        self._home = home
         has_plan_rule = any(rule.on == "plan" for rule in manifest.approvals)
         self._no_write_due = manifest.constraints.no_write_before_approval and has_plan_rule
         self._looking = asyncio.Lock()

@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, folder: AttemptDir, manifest: Manifest, clock: Clock, nudge: Callable[[], None]) -> None:
         self.folder, self._blind, self._clock, self._nudge = folder, manifest.blind, clock, nudge
         self.truncations: list[str] = []
+        self.children: set[str] = set()
         self.status = AttemptStatus(
             id=manifest.attempt,
             task=manifest.task,
@@ -51,6 +52,8 @@ class Recorder:
     def record(self, event: events.Happening) -> None:
         now, is_transcript = utc_now(), isinstance(event, _TRANSCRIPT)
         line = events.Event(seq=self._seq + 1, at=now, event=event).model_dump_json().encode() + b"\n"
+        if isinstance(event, events.Said | events.ToolUsed) and event.child:
+            self.children.add(event.child)
         if is_transcript:
             self._transcript_room -= len(line)
             if self._transcript_room < 0 or self._unwritten:

@@ -27,18 +27,26 @@ def shared_places(spec: Spec) -> dict[str, Path | None]:
     return dict(sorted({**shared, **spec.mounts}.items()))
 
 
-def confinement(root: Path, workdir: str, spec: Spec) -> Iterator[str]:
-    yield from (
-        shutil.which("bwrap") or "bwrap",
-        "--unshare-all",
-        "--die-with-parent",
-        "--new-session",
-        "--cap-drop",
-        "ALL",
-    )
+def network_holder() -> list[str]:
+    """A process that prints its pid and keeps a loopback-only network alive, for others to join."""
+    isolation = ("--unshare-user", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/")
+    return [_program("bwrap"), *isolation, "/bin/sh", "-c", "echo $$; exec sleep infinity"]
+
+
+def joining(holder: int) -> list[str]:
+    return [_program("nsenter"), "--user", "--net", "--preserve-credentials", f"--target={holder}"]
+
+
+def confinement(root: Path, workdir: str, spec: Spec, joined: bool) -> Iterator[str]:
+    yield from (_program("bwrap"), "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
     yield from ("--hostname", "sandbox", "--bind", str(root), "/", "--proc", "/proc", "--dev", "/dev")
-    if spec.network == "public":
+    if spec.network == "public" or joined:
         yield "--share-net"
     for place, source in shared_places(spec).items():
         yield from ("--tmpfs", place) if source is None else ("--ro-bind", str(source), place)
     yield from ("--chdir", workdir, "--")
+
+
+def _program(name: str) -> str:
+    """Found by our PATH, since the process is given the sandbox's."""
+    return shutil.which(name) or name

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,10 +14,11 @@ from aiodocker.containers import DockerContainer
 from watchbill.protocols.errors import Refusal
 from watchbill.protocols.frozen import Task
 from watchbill.protocols.outcomes import Ending
-from watchbill.runner.sandboxes import engine
+from watchbill.runner.sandboxes import courier, engine
 from watchbill.runner.sandboxes.deaths import DeathWatch
 from watchbill.runner.sandboxes.engine import BULK_SEC, ExecProcess, calling
-from watchbill.runner.sandboxes.interface import LOGS, SandboxFault, Spec, Survey, place_variables
+from watchbill.runner.sandboxes.interface import SandboxFault, Spec, Survey, place_variables, through_shell, without
+from watchbill.runner.sandboxes.logins import with_private_copies
 from watchbill.runner.sandboxes.packing import pack
 from watchbill.runner.sandboxes.scratch import Scratch
 from watchbill.runner.sandboxes.trees import Tree, subtree, tree_of_archive
@@ -29,12 +31,13 @@ _KEEPER = ["sh", "-c", "trap exit TERM; while :; do sleep 86400 & wait $!; [ $? 
 
 class DockerSandbox:
     def __init__(self, docker: aiodocker.Docker, spec: Spec, owner: str, folder: Path) -> None:
-        self._docker, self._spec, self._folder = docker, spec, folder
+        self._docker, self._spec, self._folder = docker, with_private_copies(spec, folder), folder
         self._labels = {OWNER_LABEL: owner, ATTEMPT_LABEL: spec.attempt}
         self._processes: list[ExecProcess] = []
         self._watch: DeathWatch | None = None
         self._pristine: DockerContainer | None = None
         self._originals: dict[str, Tree] = {}
+        self._empty_image: str | None = None
         self.workdir = self.home = "/"
 
     async def prepare(self) -> None:
@@ -52,9 +55,17 @@ class DockerSandbox:
         async with calling("start a container"):
             await self._container.start()
 
+    def seen_as(self, place: str) -> str:
+        return place
+
+    async def sockets(self, count: int) -> list[socket.socket]:
+        return await courier.fetch(count, self._folder, self._run_alongside)
+
     async def start(self, argv: Sequence[str], env: Mapping[str, str]) -> ExecProcess:
         async with calling("start a process"):
-            execution = await self._container.exec(argv, stdin=True, environment=env, workdir=self.workdir)
+            execution = await self._container.exec(
+                through_shell(argv), stdin=True, environment=env, workdir=self.workdir
+            )
             stream = execution.start()
             self._processes.append(ExecProcess(execution, stream))
             await stream.__aenter__()
@@ -86,10 +97,9 @@ class DockerSandbox:
                 self._originals[root] = await self._archived(self._pristine, root, keep=True)
             before |= self._originals[root]
             after |= await self._archived(self._container, root)
-        if self.workdir == "/":
-            return before, after
-        name = PurePosixPath(self.workdir).name
-        return subtree(before, name), subtree(after, name)
+        if name := PurePosixPath(self.workdir).name:
+            before, after = subtree(before, name), subtree(after, name)
+        return without(before, self.workdir, self._spec.our_places), without(after, self.workdir, self._spec.our_places)
 
     async def disk_used(self) -> int:
         async with calling("measure a container", BULK_SEC):
@@ -112,10 +122,6 @@ class DockerSandbox:
 
     async def _create(self) -> DockerContainer:
         spec, memory = self._spec, (self._spec.memory_mb or 0) * 1024**2
-        mounts = [
-            {"Type": "bind", "Source": str(source), "Target": place, "ReadOnly": True}
-            for place, source in spec.mounts.items()
-        ]
         config: dict[str, Any] = {
             "Image": self._image,
             "Cmd": _KEEPER,
@@ -126,7 +132,7 @@ class DockerSandbox:
             "Healthcheck": {"Test": ["NONE"]},
             "HostConfig": {
                 "NetworkMode": "none" if spec.network == "none" else "default",
-                "Mounts": mounts,
+                "Mounts": _read_only(spec.mounts),
                 "VolumesFrom": [self._volumes_from] if self._volumes_from else [],
                 "NanoCpus": int((spec.cpus or 0) * 1e9),
                 "Memory": memory,
@@ -142,10 +148,25 @@ class DockerSandbox:
                 await container.put_archive("/", file)  # type: ignore[no-untyped-call]
         return container
 
+    async def _run_alongside(self, argv: list[str], cwd: Path) -> None:
+        """Run a program of the host's in this container's network, from an image that holds nothing."""
+        async with calling("reach the container's network"):
+            if self._empty_image is None:
+                labels = " ".join(f"{name}={value}" for name, value in self._labels.items())
+                self._empty_image = await engine.empty_image(self._docker, f"LABEL {labels}")
+            mounts = _read_only({"/cwd": cwd, **{place: Path(place) for place in courier.host_places()}})
+            host = {"NetworkMode": f"container:{self._container.id}", "Mounts": mounts, "CapDrop": ["ALL"]}
+            config: dict[str, Any] = {"Image": self._empty_image, "Cmd": argv, "WorkingDir": "/cwd", "HostConfig": host}
+            helper = await self._docker.containers.create(config)
+            await helper.start()
+            if (await helper.wait())["StatusCode"]:
+                said = "".join(await helper.log(stdout=True, stderr=True))[-300:]
+                raise SandboxFault("sandbox_error", f"the host's Python did not run in a container: {said}")
+
     async def _changed_roots(self) -> list[str]:
         """Comparing a whole file system would take minutes, so look only where the engine saw a change."""
         changed = [*await engine.changed_paths(self._docker, self._container.id), *self._volumes]
-        ours = [PurePosixPath(place) for place in (LOGS, *self._spec.uploads, *self._spec.mounts, "/dev", "/proc")]
+        ours = [PurePosixPath(place) for place in (*self._spec.our_places, "/dev", "/proc")]
         theirs = (
             path
             for path in map(PurePosixPath, changed)
@@ -219,6 +240,12 @@ class DockerProvider:
             if fault.cause == "engine_lost":
                 raise
             raise Refusal(f"The engine has no image {name}.", f"Build it, or run `docker pull {name}`.") from None
+
+
+def _read_only(mounts: Mapping[str, Path]) -> list[dict[str, Any]]:
+    return [
+        {"Type": "bind", "Source": str(source), "Target": place, "ReadOnly": True} for place, source in mounts.items()
+    ]
 
 
 async def _removed(removal: Awaitable[object]) -> None:

@@ -71,6 +71,18 @@ async def download(docker: aiodocker.Docker, container: str, path: str, to: Path
     return True
 
 
+async def empty_image(docker: aiodocker.Docker, change: str) -> str:
+    """`images.import_image` loads a saved image; this imports a file system, here an empty archive."""
+    async with docker._query(
+        "images/create",
+        "POST",
+        params={"fromSrc": "-", "changes": change},
+        data=bytes(1024),
+        headers={"Content-Type": "application/x-tar"},
+    ) as response:
+        return str(json.loads((await response.read()).splitlines()[-1])["status"])
+
+
 async def changed_paths(docker: aiodocker.Docker, container: str) -> list[str]:
     async with calling("list changed files", BULK_SEC):
         return [change["Path"] for change in await docker._query_json(f"containers/{container}/changes") or ()]
@@ -112,6 +124,8 @@ class ExecProcess:
             async with calling("report an exit status"):
                 state = await self._execution.inspect()
             if not state["Running"] and state["ExitCode"] is not None:
+                if not state["Pid"]:
+                    raise SandboxFault("engine_error", "the engine could not start a process in the container")
                 return int(state["ExitCode"])
             await asyncio.sleep(pause := min(pause * 2, 1))
 

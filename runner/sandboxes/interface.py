@@ -1,8 +1,9 @@
 """What every kind of sandbox offers."""
 
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from watchbill.protocols.frozen import Task
@@ -12,7 +13,9 @@ from watchbill.runner.sandboxes.trees import Tree
 
 STDOUT, STDERR = 1, 2
 TESTS, SOLUTION, LOGS, VERIFIER_LOGS, TOOLS = "/tests", "/solution", "/logs", "/logs/verifier", "/opt/watchbill"
-LOG_FOLDERS = (LOGS, "/logs/agent", "/logs/artifacts", VERIFIER_LOGS)
+FRESH_HOME = f"{TOOLS}/home"
+OPEN_FOLDERS = (LOGS, "/logs/agent", "/logs/artifacts", VERIFIER_LOGS, FRESH_HOME)
+"""Every sandbox has these, and any user can write to them."""
 
 
 class SandboxFault(Exception):
@@ -40,12 +43,18 @@ class Spec:
     uploads: Mapping[str, Path] = field(default_factory=dict)
     """Files and folders by their place in the sandbox. Each replaces whatever was there."""
     mounts: Mapping[str, Path] = field(default_factory=dict)
+    secrets: Mapping[str, Path] = field(default_factory=dict)
+    """Files that are mounted with mode 0600, and so are in no snapshot."""
     env: Mapping[str, str] = field(default_factory=dict)
     network: Network = "none"
     cpus: float | None = None
     memory_mb: int | None = None
     private: Sequence[Path] = ()
     """Folders of the host that must stay out of sight."""
+
+    @property
+    def our_places(self) -> list[str]:
+        return [LOGS, TOOLS, *self.uploads, *self.mounts]
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,12 @@ class Sandbox(Protocol):
     workdir: str
     home: str
     """Both as the sandbox's processes see them."""
+
+    def seen_as(self, place: str) -> str:
+        """One of our places, as the sandbox's processes see it. It differs only where nothing is confined."""
+
+    async def sockets(self, count: int) -> list[socket.socket]:
+        """Unconnected TCP sockets in the sandbox's network. Ask for the first before starting any process."""
 
     async def start(self, argv: Sequence[str], env: Mapping[str, str]) -> Process: ...
 
@@ -118,3 +133,15 @@ def place_variables(workdir: str, place: Callable[[str], str] = str) -> dict[str
 def entry_script(path: str) -> list[str]:
     """Through bash, which honours a shebang and does without one."""
     return ["bash", "-c", '"$0"', path]
+
+
+def without(tree: Tree, workdir: str, places: Sequence[str]) -> Tree:
+    """A working directory's tree, less those of these places that lie inside it."""
+    paths = (path for path in map(PurePosixPath, places) if path.is_relative_to(workdir))
+    inside = tuple(f"{path.relative_to(workdir)}/" for path in paths)
+    return {name: entry for name, entry in tree.items() if not f"{name}/".startswith(inside)}
+
+
+def through_shell(argv: Sequence[str]) -> list[str]:
+    """A missing program then exits 127, apart from a sandbox that could start no process at all."""
+    return ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]

@@ -3,24 +3,27 @@
 import asyncio
 import os
 import shutil
+import socket
 import stat
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from watchbill.protocols.errors import Refusal
 from watchbill.protocols.frozen import Task
 from watchbill.protocols.outcomes import Ending, ending
-from watchbill.runner.sandboxes import bubblewrap
+from watchbill.runner.sandboxes import bubblewrap, courier
 from watchbill.runner.sandboxes.interface import (
-    LOG_FOLDERS,
-    LOGS,
+    OPEN_FOLDERS,
     VERIFIER_LOGS,
     SandboxFault,
     Spec,
     Survey,
     place_variables,
+    through_shell,
+    without,
 )
+from watchbill.runner.sandboxes.logins import with_private_copies
 from watchbill.runner.sandboxes.processes import MARK, HostProcess, kill_marked
 from watchbill.runner.sandboxes.scratch import Scratch, remove, tool
 from watchbill.runner.sandboxes.trees import Tree, tree_of_folder, walk
@@ -36,19 +39,22 @@ class LocalSandbox:
         self._workdir = spec.workdir or "/app"
         self._processes: list[HostProcess] = []
         self._initial_size = 0
-        self.workdir, self.home = self._seen_as(self._workdir), self._seen_as(_HOME)
+        self._entry: list[str] = []
+        self.workdir, self.home = self.seen_as(self._workdir), self.seen_as(_HOME)
 
     async def prepare(self) -> None:
-        spec = self._spec
+        spec = self._spec = with_private_copies(self._spec, self._folder)
         if spec.snapshot:
             await tool("cp", "-a", "--", spec.snapshot, self._root)
             await remove(self._clear_way_to(VERIFIER_LOGS))
         self._root.mkdir(exist_ok=True)
-        for place in (*LOG_FOLDERS, "/tmp", "/proc", "/dev", _HOME, self._workdir):
+        for place in (*OPEN_FOLDERS, "/tmp", "/proc", "/dev", _HOME, self._workdir):
             self._clear_way_to(f"{place}/.")
         for place in bubblewrap.shared_places(spec) if self._confine else ():
             if (path := self._clear_way_to(place)).is_symlink():
                 path.unlink()
+        for place in () if self._confine else spec.secrets:
+            self._clear_way_to(place).symlink_to(spec.mounts[place])
         if spec.seed:
             await tool("cp", "-a", "--no-preserve=ownership", "--", f"{spec.seed}/.", self._on_host(self._workdir))
         for place, source in spec.uploads.items():
@@ -63,18 +69,29 @@ class LocalSandbox:
         variables = {
             "PATH": _PATH if self._confine else f"{_PATH}:{os.environ.get('PATH', '')}".rstrip(":"),
             "HOME": self.home,
-            "TMPDIR": self._seen_as("/tmp"),
+            "TMPDIR": self.seen_as("/tmp"),
             "LANG": "C.UTF-8",
-            **place_variables(self.workdir, self._seen_as),
+            **place_variables(self.workdir, self.seen_as),
             **{name: self._translated(value) for name, value in {**self._spec.env, **env}.items()},
             MARK: self._mark,
         }
-        # `exec` gives a missing program the status 127, as in a container, and finds it by the sandbox's PATH.
-        command = ["/bin/sh", "-c", 'exec "$@"', "sh", *map(self._translated, argv)]
+        command = through_shell([self._translated(word) for word in argv])
         if self._confine:
-            command = [*bubblewrap.confinement(self._root, self._workdir, self._spec), *command]
+            confinement = bubblewrap.confinement(self._root, self._workdir, self._spec, joined=bool(self._entry))
+            command = [*self._entry, *confinement, *command]
         self._processes.append(HostProcess(command, variables, self._on_host(self._workdir)))
         return self._processes[-1]
+
+    async def sockets(self, count: int) -> list[socket.socket]:
+        if not self._confine or self._spec.network == "public":
+            return [socket.socket() for _ in range(count)]
+        if not self._entry:
+            self._processes.append(HostProcess(bubblewrap.network_holder(), {MARK: self._mark}, self._folder))
+            said = await self._processes[-1].read()
+            if said is None or not said[1].strip().isdigit():
+                raise SandboxFault("sandbox_error", f"bubblewrap could not make a network: {said and said[1]!r}")
+            self._entry = bubblewrap.joining(int(said[1]))
+        return await courier.fetch(count, self._folder, lambda argv, cwd: tool("env", "-C", cwd, *self._entry, *argv))
 
     async def fate(self, exit_status: int | None) -> Ending | None:
         if not self._confine:
@@ -96,11 +113,8 @@ class LocalSandbox:
 
     async def workspace(self) -> tuple[Tree, Tree]:
         before = await asyncio.to_thread(tree_of_folder, self._spec.seed) if self._spec.seed else {}
-        after = await self.read(self._workdir)
-        spec = self._spec
-        ours = [PurePosixPath(place) for place in (LOGS, *spec.uploads, *bubblewrap.shared_places(spec))]
-        inside = tuple(f"{place.relative_to(self._workdir)}/" for place in ours if place.is_relative_to(self._workdir))
-        return before, {name: entry for name, entry in after.items() if not f"{name}/".startswith(inside)}
+        ours = [*self._spec.our_places, *bubblewrap.shared_places(self._spec)]
+        return before, without(await self.read(self._workdir), self._workdir, ours)
 
     async def disk_used(self) -> int:
         used = await asyncio.to_thread(lambda: sum(status.st_blocks * 512 for _, status in walk(self._root)))
@@ -119,18 +133,18 @@ class LocalSandbox:
     def _on_host(self, place: str) -> Path:
         return self._root / place.lstrip("/")
 
-    def _seen_as(self, place: str) -> str:
-        return place if self._confine else str(self._on_host(place))
+    def seen_as(self, place: str) -> str:
+        if self._confine:
+            return place
+        for target, source in sorted(self._spec.mounts.items(), reverse=True):
+            if f"{place}/".startswith(f"{target}/"):
+                return f"{source}{place.removeprefix(target)}"
+        return str(self._on_host(place))
 
     def _translated(self, word: str) -> str:
         """With no confinement there are no mounts, so a word that names one of our places is rewritten."""
-        if self._confine:
-            return word
-        places = {**{place: self._on_host(place) for place in self._spec.uploads}, **self._spec.mounts}
-        for place, source in sorted(places.items(), reverse=True):
-            if word == place or word.startswith(f"{place}/"):
-                return f"{source}{word.removeprefix(place)}"
-        return word
+        is_ours = any(f"{word}/".startswith(f"{place}/") for place in (*self._spec.uploads, *self._spec.mounts))
+        return self.seen_as(word) if is_ours else word
 
     def _clear_way_to(self, place: str) -> Path:
         """Make each folder above the place a real one, whatever an agent left there."""

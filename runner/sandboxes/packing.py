@@ -3,7 +3,7 @@
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from watchbill.runner.sandboxes.interface import LOG_FOLDERS, VERIFIER_LOGS, Spec
+from watchbill.runner.sandboxes.interface import FRESH_HOME, OPEN_FOLDERS, VERIFIER_LOGS, Spec
 
 
 def pack(spec: Spec, workdir: str, anyone_writes: bool, to: Path) -> None:
@@ -23,10 +23,13 @@ def pack(spec: Spec, workdir: str, anyone_writes: bool, to: Path) -> None:
 
         # The engine merges a folder into a folder, but a file replaces it. So an empty file sent first
         # clears what an agent planted, without running any program that the agent could have changed.
-        for place in LOG_FOLDERS:
+        for place in OPEN_FOLDERS:
             if place == VERIFIER_LOGS:
                 bare(place, tarfile.REGTYPE)
             bare(place, tarfile.DIRTYPE)
+        for folder in (each for place in spec.secrets for each in reversed(PurePosixPath(place).parents)):
+            if folder.is_relative_to(FRESH_HOME):
+                bare(str(folder), tarfile.DIRTYPE)
         for child in spec.seed.iterdir() if spec.seed else ():
             archive.add(child, str(PurePosixPath(workdir, child.name)).lstrip("/"), filter=seeded)
         for place, source in spec.uploads.items():

@@ -4,6 +4,7 @@ import hashlib
 import re
 import tomllib
 
+import genai_prices
 import pytest
 
 from support.campaigns import rule, shell
@@ -11,6 +12,7 @@ from support.needs import public_data
 from watchbill.protocols.campaign import Selection
 from watchbill.protocols.errors import Refusal
 from watchbill.protocols.harbor import TaskFile
+from watchbill.protocols.metering import Tokens
 from watchbill.protocols.warnings import warnings_about
 from watchbill.state.freezing import protocol_bytes
 from watchbill.state.resolving import resolve
@@ -158,6 +160,47 @@ def test_a_file_saved_on_windows_freezes_to_the_same_protocol(project):
     assert protocol_bytes(resolve(project.file, Selection())) == protocol_bytes(clean)
     project.write(reply, b"\xef\xbb\xbfNo.\r\nThink again.\r\n")
     assert resolve(project.file, Selection()).replies == clean.replies == {"plan-rule": "No.\nThink again.\n"}
+
+
+MODEL = {"api": "openai-chat", "base_url": "http://127.0.0.1:1", "name": "unheard-of"}
+
+
+@pytest.mark.parametrize(
+    ("arm", "model", "words"),
+    [
+        ({"agent": "claud"}, {}, "Did you mean `claude`?"),
+        ({"agent": "opencode"}, {}, "Run: watchbill agents install opencode"),
+        ({"agent": "builtin", "mode": "goal"}, {}, "has no mode `goal`. Its modes are: plan"),
+        ({"agent": "builtin", "model": []}, {}, "needs a `model`"),
+        ({"agent": "builtin", "model": "mian"}, {}, "Did you mean `main`?"),
+        ({"agent": "builtin", "context_limit": 9}, {}, "does not take `context_limit`"),
+        ({"agent": "builtin"}, {"api": "gemini"}, "does not speak the gemini API"),
+        ({"agent": "builtin"}, {"key_env": "NEVER_SET_1"}, "NEVER_SET_1, which is not set"),
+        ({"agent": "builtin"}, {"key_env": "sk-live-123"}, "never the key itself"),
+        ({"agent": "builtin"}, {"base_url": "https://x:y@example.org"}, "takes no login or query"),
+        ({"agent": "builtin", "env": {"K": "${PATH}"}}, {"key_env": "PATH"}, "would put a model's real key"),
+        ({"agent": "dsh"}, {"api": "anthropic"}, "needs a `mode`"),
+        ({"agent": "dsh", "mode": "supervisor"}, {"api": "anthropic"}, "needs the Task Supervisor plugin"),
+        ({**shell("true"), "model_seed": 1}, {"api": "anthropic"}, "`model_seed` needs a model whose API takes one"),
+    ],
+)
+def test_an_arm_that_cannot_work_fails_before_anything_is_spent(project, monkeypatch, arm, model, words):
+    monkeypatch.setenv("XDG_DATA_HOME", str(project.root / "no-installs"))
+    message = refusal(project, {"a": {"model": "main", **arm}}, models={"main": MODEL | model})
+    assert words in message
+    assert "sk-live" not in message
+
+
+def test_published_prices_are_frozen_with_their_tiers(project):
+    arms = {"a": shell("true", model="main")}
+    listed = MODEL | {"api": "anthropic", "name": "claude-sonnet-4-5"}
+    price = resolved(project, arms, models={"main": listed}).models["main"].price
+    for prompt in (1000, 300_000):
+        theirs = genai_prices.Usage(input_tokens=prompt, cache_read_tokens=400, output_tokens=50)
+        ours = Tokens(input=prompt - 400, cache_read=400, output=50)
+        assert price.of(ours) == pytest.approx(float(genai_prices.calc_price(theirs, "claude-sonnet-4-5").total_price))
+    assert price.tiers
+    assert "cannot be enforced" in refusal(project, arms, models={"main": MODEL}, limits={"cost_usd": 1})
 
 
 def test_likely_mistakes_are_warned_about(project):

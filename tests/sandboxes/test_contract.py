@@ -55,6 +55,10 @@ async def test_processes(provider):
     assert (await run(sandbox, "exit 0", bulk))[0] == 0
     assert (await run(sandbox, "kill -KILL $$"))[0] == 137
     assert await sandbox.fate(1) is None
+    missing = await sandbox.start(["no-such-program"], {})
+    while await missing.read():
+        pass
+    assert await missing.wait() == 127
 
 
 async def test_a_child_that_keeps_the_output_open_does_not_hold_up_the_end(provider):
@@ -102,9 +106,25 @@ async def test_mounts_are_found_at_their_targets(provider, tmp_path):
     assert (await run(sandbox, 'cat "$0"', b"", "/opt/agent/tool"))[1] == b"mounted"
 
 
+async def test_the_host_can_listen_on_the_sandboxs_loopback_and_call_into_it(provider):
+    sandbox = await provider.open(SPEC)
+    listener, caller, spare = await sandbox.sockets(3)
+    with listener, caller, spare:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        assert (await run(sandbox, f"echo out > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}"))[0] == 0
+        with listener.accept()[0] as accepted:
+            assert accepted.recv(9) == b"out\n"
+        server = "import socket; s = socket.create_server(('127.0.0.1', 0)); print(s.getsockname()[1], flush=True)"
+        process = await sandbox.start(["python3", "-c", f"{server}; s.accept()[0].send(b'in')"], {})
+        caller.connect(("127.0.0.1", int((await process.read())[1])))
+        assert caller.recv(9) == b"in"
+
+
 async def test_a_sweep_takes_only_the_doomed(provider):
     kept, doomed = await provider.open(SPEC), await provider.open(replace(SPEC, attempt="two"))
-    sleeper = await doomed.start(["sleep", "600"], {})
+    sleeper = await doomed.start(["sh", "-c", "echo up; sleep 600"], {})
+    assert await sleeper.read() == (STDOUT, b"up\n")
     await provider.sweep(lambda attempt: attempt == "two")
     assert await sleeper.read() is None
     assert (await run(kept, "true"))[0] == 0

@@ -1,0 +1,65 @@
+"""Whether an arm's agent can do what the arm asks of it, and exactly how arms differ."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from watchbill.protocols.campaign import Arm
+from watchbill.protocols.frozen import Protocol
+from watchbill.protocols.prices import Model
+from watchbill.protocols.profile import SETTINGS, Profile
+from watchbill.protocols.variables import TEMPLATE
+
+_TAKE_A_SEED = ("openai-chat", "gemini")
+
+
+def misfits(arm: Arm, profile: Profile | None, models: Mapping[str, Model]) -> Iterator[str]:
+    """`models` are all of the campaign's."""
+    own = [models[name] for name in arm.model]
+    for setting in SETTINGS:
+        if getattr(arm, setting) and setting not in (profile.takes if profile else ()):
+            yield f"agent `{arm.agent}` does not take `{setting}`. Remove it, or pass it in `env` or `files`"
+    if arm.model_seed is not None and not (own and all(model.api in _TAKE_A_SEED for model in own)):
+        yield f"`model_seed` needs a model whose API takes one ({', '.join(_TAKE_A_SEED)}). Remove it"
+    keys = {model.key_env for model in models.values()}
+    for variable, value in arm.env.items():
+        if (template := TEMPLATE.fullmatch(value)) and template["name"] in keys:
+            yield f"`env.{variable}` would put a model's real key in the sandbox. Use WATCHBILL_MODEL_KEY there"
+    if profile is None:
+        return
+    if arm.mode not in profile.modes and (arm.mode is not None or profile.needs_mode):
+        offered = f"Its modes are: {', '.join(profile.modes)}" if profile.modes else "Remove `mode`"
+        yield f"agent `{arm.agent}` {'needs a `mode`' if arm.mode is None else f'has no mode `{arm.mode}`'}. {offered}"
+    if profile.apis and not own and not arm.login:
+        yield f"agent `{arm.agent}` needs a `model`. Add one under [models], and name it here"
+    for model in own:
+        if profile.apis and model.api not in profile.apis:
+            yield f"agent `{arm.agent}` does not speak the {model.api} API. It speaks: {', '.join(profile.apis)}"
+    if profile.driver == "dsh" and arm.mode == "supervisor" and not arm.plugins:
+        yield "mode `supervisor` needs the Task Supervisor plugin. Name its folder in `plugins`"
+
+
+def differences(protocol: Protocol) -> dict[str, dict[str, Any]]:
+    """For each setting on which the arms are not all alike, its value in each arm."""
+    facts = {name: dict(_flat(_facts(protocol, name))) for name in protocol.arms}
+    keys = dict.fromkeys(key for each in facts.values() for key in each)
+    rows = {key: {name: each.get(key) for name, each in facts.items()} for key in keys}
+    return {key: row for key, row in rows.items() if len(set(map(repr, row.values()))) > 1}
+
+
+def _facts(protocol: Protocol, name: str) -> dict[str, Any]:
+    arm = protocol.arms[name]
+    digests = {each.source: each.digest[7:19] for each in protocol.inputs}
+    return {
+        **arm.model_dump(exclude={"mounts"}),
+        "model": [f"{protocol.models[each].name} at {protocol.models[each].base_url}" for each in arm.model],
+        "mounts": {mount.target: f"{mount.source} ({digests[mount.source]})" for mount in arm.mounts},
+        "approvals": [rule.name for rule in protocol.approvals if rule.covers(name, rule.on)],
+    }
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None and value != []:
+            yield prefix + key, value

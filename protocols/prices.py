@@ -1,0 +1,69 @@
+"""A model as the campaign file names it, and what its tokens cost."""
+
+import re
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, model_validator
+
+from watchbill.protocols.metering import Api, Tokens
+from watchbill.protocols.models import Written
+
+Usd = Annotated[float, Field(ge=0)]
+
+
+class Rates(Written):
+    """US dollars for a million tokens. Cached tokens cost the same as input unless stated."""
+
+    input: Usd
+    output: Usd
+    cache_read: Usd | None = None
+    cache_write: Usd | None = None
+
+
+class Tier(Rates):
+    above: int
+    """These rates apply to the whole of a call whose prompt has more tokens than this."""
+
+
+class Price(Rates):
+    tiers: list[Tier] = []
+    source: str = "the campaign file"
+
+    def of(self, tokens: Tokens) -> float:
+        prompt = tokens.total - tokens.output
+        reached = sorted((tier for tier in self.tiers if prompt > tier.above), key=lambda tier: tier.above)
+        rates: Rates = reached[-1] if reached else self
+        return sum(count * (self._rate(rates, kind)) for kind, count in tokens) / 1e6
+
+    @staticmethod
+    def _rate(rates: Rates, kind: str) -> float:
+        stated: float | None = getattr(rates, kind)
+        return rates.input if stated is None else stated
+
+
+class Model(Written):
+    api: Api
+    base_url: str
+    name: Annotated[str, Field(min_length=1)]
+    key_env: str | None = None
+    aliases: list[str] = []
+    """Other names under which the provider may rightly answer."""
+    price: Price | None = None
+
+    def answers_to(self, name: str) -> bool:
+        """Providers answer an alias with a dated snapshot, but `gpt-5-mini` is not `gpt-5`."""
+        given = name.removeprefix("models/").casefold()
+        known = (re.escape(each.casefold()) for each in (self.name, *self.aliases))
+        return any(re.fullmatch(rf"{each}([-@](\d{{3,8}}|\d{{4}}-\d\d-\d\d))?", given) for each in known)
+
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        url = urlsplit(self.base_url)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("`base_url` must begin with http:// or https://")
+        if url.username or url.password or url.query or url.fragment:
+            raise ValueError("`base_url` is stored, so it takes no login or query. Name the key with `key_env`")
+        if self.key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_env):
+            raise ValueError("`key_env` takes the name of a variable, such as MODEL_API_KEY, never the key itself")
+        return self

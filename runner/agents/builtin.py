@@ -1,0 +1,161 @@
+"""The smallest useful agent: one shell tool, over an OpenAI-compatible Chat Completions API.
+
+It runs in the attempt process and only its commands enter the sandbox, so an image needs nothing but bash.
+"""
+
+import asyncio
+import json
+from typing import Any
+
+import aiohttp
+
+from watchbill.protocols import events
+from watchbill.protocols.outcomes import Ending, ending
+from watchbill.runner.agents.acp_shapes import GO_AHEAD, Json, table, tables, text, turn_request
+from watchbill.runner.agents.acp_transcript import Transcript
+from watchbill.runner.agents.stage import Stage
+from watchbill.runner.sandboxes.interface import SandboxFault
+
+COMMAND_SEC = 600
+OUTPUT_BYTES = 16_000
+_RETRY_PAUSES_SEC = (1, 2, 4, 8, 16, 32, 60)
+
+_ROLE = (
+    "You are a software engineer working alone in a Linux sandbox. Use the shell tool; each call starts afresh in "
+    "the working directory. When the task is done, reply with a short summary and no tool call."
+)
+_PLANNING = (
+    "First investigate without changing any file. Then reply with your plan and no tool call, and wait for approval."
+)
+_SHELL = {
+    "type": "function",
+    "function": {
+        "name": "shell",
+        "description": "Run a bash command, and return its output and exit status.",
+        "parameters": {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
+    },
+}
+
+
+class _Ended(Exception):
+    def __init__(self, end: Ending) -> None:
+        self.end = end
+
+
+async def drive(stage: Stage) -> Ending:
+    headers = {"Authorization": f"Bearer {stage.meter.token}"}
+    async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout()) as client:
+        agent = _Agent(stage, client)
+        try:
+            return await agent.work()
+        except _Ended as ended:
+            return ended.end
+        except SandboxFault as fault:
+            if fate := await stage.sandbox.fate(None):
+                return fate
+            if fault.from_outside or agent.transcript.tool_calls <= 1:
+                raise
+            # Commands ran here before, so one of them has broken the sandbox.
+            return ending("agent_error", "sandbox_broken", str(fault))
+        finally:
+            agent.transcript.flush()
+
+
+class _Agent:
+    def __init__(self, stage: Stage, client: aiohttp.ClientSession) -> None:
+        self._stage, self._client = stage, client
+        self.transcript = Transcript(stage.recorder)
+        self._planning = stage.arm.mode == "plan"
+        self._messages: list[Json] = [
+            {"role": "system", "content": f"{_ROLE} {_PLANNING}" if self._planning else _ROLE}
+        ]
+        self._rounds = 0
+
+    async def work(self) -> Ending:
+        self._stage.recorder.record(events.SessionOpened(session="builtin", agent="watchbill-builtin"))
+        prompt = self._stage.instruction
+        while True:
+            last_words = await self._turn(prompt)
+            if not self._planning:
+                return ending("completed")
+            if not last_words.strip():
+                return ending("no_progress", "empty_plan", "the agent ended its planning with no plan")
+            self.transcript.flush()
+            delivery = await self._stage.desk.ask(turn_request(last_words, None))
+            if delivery.decision == "reject" and not delivery.reply:
+                return ending("no_progress", "rejected", "the agent stopped after a rejection")
+            self._planning, prompt = delivery.decision == "reject", delivery.reply or GO_AHEAD
+            self._stage.desk.applied(delivery)
+
+    async def _turn(self, prompt: str) -> str:
+        self.transcript.prompted(prompt)
+        self._messages.append({"role": "user", "content": prompt})
+        while True:
+            choice = await self._complete()
+            message = table(choice.get("message"))
+            self._messages.append(message)
+            said = text(message.get("content"))
+            self.transcript.take({"sessionUpdate": "agent_message_chunk", "content": {"text": said}}, None)
+            if choice.get("finish_reason") == "length":
+                raise _Ended(ending("limit", "max_tokens", "the agent reached its model's output limit"))
+            if not (calls := tables(message.get("tool_calls"))):
+                return said
+            for call in calls:
+                self._messages.append(
+                    {"role": "tool", "tool_call_id": call.get("id"), "content": await self._use(call)}
+                )
+
+    async def _complete(self) -> Json:
+        arm = self._stage.arm
+        self._rounds += 1
+        if arm.max_rounds and self._rounds > arm.max_rounds:
+            raise _Ended(ending("limit", "max_rounds", f"the agent used its {arm.max_rounds} model calls"))
+        request: dict[str, Any] = {"model": self._stage.model_names[0], "messages": self._messages, "tools": [_SHELL]}
+        request |= {"reasoning_effort": arm.effort} if arm.effort else {}
+        for pause in (*_RETRY_PAUSES_SEC, None):
+            try:
+                async with self._client.post(f"{self._stage.meter.url}/v1/chat/completions", json=request) as answer:
+                    if answer.ok:
+                        return tables(table(await answer.json(content_type=None)).get("choices"))[0]
+                    if answer.status < 500 and answer.status != 429:
+                        break
+            except aiohttp.ClientError:
+                pass
+            except (ValueError, IndexError):
+                break
+            await asyncio.sleep(pause or 0)
+        # The meter has seen why, and says whose fault it was.
+        raise _Ended(ending("agent_error", "model_failed", "the model gave no usable answer"))
+
+    async def _use(self, call: Json) -> str:
+        try:
+            command = text(table(json.loads(text(table(call.get("function")).get("arguments"))))["command"])
+        except (ValueError, KeyError):
+            return 'The arguments must be JSON such as {"command": "ls"}.'
+        begun = {"toolCallId": call.get("id"), "kind": "execute", "title": command, "rawInput": {"command": command}}
+        self.transcript.take({"sessionUpdate": "tool_call", "status": "in_progress", **begun}, None)
+        status, output = await self._shell(command)
+        result = {"status": "failed" if status else "completed", "rawOutput": output}
+        self.transcript.take({"sessionUpdate": "tool_call_update", "toolCallId": call.get("id"), **result}, None)
+        return f"{output}\n[exit status {status}]"
+
+    async def _shell(self, command: str) -> tuple[int, str]:
+        """The command goes by standard input, where neither its length nor its own `pkill -f` can hurt it."""
+        stage = self._stage
+        process = await stage.sandbox.start(
+            ["timeout", "-k5", str(COMMAND_SEC), "bash", "-c", 'eval "$(cat)"'], stage.env
+        )
+        await process.write(command.encode())
+        process.close_input()
+        output, size = b"", 0
+        while piece := await process.read():
+            stage.clock.heard()
+            output, size = output + piece[1], size + len(piece[1])
+            if len(output) > OUTPUT_BYTES:
+                output = output[: OUTPUT_BYTES // 2] + output[-OUTPUT_BYTES // 2 :]
+        status = await process.wait()
+        # A command that ran out of memory is the model's to deal with; a dead sandbox is not.
+        if status and (fate := await stage.sandbox.fate(status)) and fate.cause != "memory":
+            raise _Ended(fate)
+        cut = f"\n[{size - len(output)} bytes were cut from the middle]" if size > len(output) else ""
+        return status, output.decode(errors="replace") + cut

@@ -1,0 +1,107 @@
+"""Getting an arm's agent ready in a sandbox: what is laid in before it starts, and its launch after."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
+
+from watchbill.protocols.profile import render
+from watchbill.protocols.variables import expand
+from watchbill.runner.agents.stage import Stage
+from watchbill.runner.attempt.clock import Clock
+from watchbill.runner.attempt.desk import Desk
+from watchbill.runner.attempt.meter import Meter
+from watchbill.runner.attempt.recorder import Recorder
+from watchbill.runner.sandboxes.interface import FRESH_HOME, LOGS, SOLUTION, TOOLS, Sandbox, entry_script
+from watchbill.state.evidence import Manifest
+from watchbill.state.layout import CampaignDir
+from watchbill.state.profiles import install_folder
+from watchbill.state.texts import read_instruction
+
+_INSTALL, _SCRIPTED = f"{TOOLS}/agent", f"{TOOLS}/scripted.py"
+
+
+class Staging:
+    def __init__(self, manifest: Manifest, campaign: CampaignDir) -> None:
+        self._manifest, self._arm, self._profile = manifest, manifest.arm_settings, manifest.profile
+        self._task = campaign.input(manifest.task_settings.digest)
+        self._input: Callable[[str], Path] = lambda source: campaign.input(manifest.inputs[source])
+
+    def uploads(self) -> dict[str, Path]:
+        own = {
+            "oracle": {SOLUTION: self._task / "solution"},
+            "scripted": {_SCRIPTED: Path(__file__).with_name("scripted.py")},
+        }
+        return own.get(self._arm.agent, {}) | self._extras("patches") | self._extras("plugins")
+
+    def mounts(self) -> dict[str, Path]:
+        installed = install_folder(self._profile.install) if self._profile else None
+        mounts = {mount.target: self._input(mount.source) for mount in self._arm.mounts}
+        return mounts | ({_INSTALL: installed} if installed else {})
+
+    def secrets(self) -> dict[str, Path]:
+        login = self._arm.login
+        return {f"{FRESH_HOME}/{login.target}": Path(login.source).expanduser()} if login else {}
+
+    async def stage(self, sandbox: Sandbox, recorder: Recorder, clock: Clock, desk: Desk, meter: Meter) -> Stage:
+        arm, profile, manifest = self._arm, self._profile, self._manifest
+        if manifest.models:
+            # The built-in agent thinks on the host, and only its commands run in the sandbox.
+            on_host = profile is not None and profile.driver == "builtin"
+            await meter.open(socket.socket() if on_host else (await sandbox.sockets(1))[0])
+        values = self._values(sandbox, meter)
+        fresh_home = profile or arm.files or arm.login
+        env = {"HOME": sandbox.seen_as(FRESH_HOME)} if fresh_home else {}
+        if manifest.models and not (profile and profile.driver == "builtin"):
+            env |= {f"WATCHBILL_{name.upper()}": str(values[name]) for name in ("model", "model_url", "model_key")}
+        if profile:
+            env |= {name: value for name, text in profile.env.items() if (value := render(text, values))}
+        stage = Stage(
+            arm=arm,
+            profile=profile,
+            script=self._input(arm.script) if arm.script else None,
+            sandbox=sandbox,
+            instruction=read_instruction(self._task),
+            argv=self._argv(values),
+            env=env
+            | expand(arm.env, os.environ, "env")
+            | (manifest.task_settings.solution_env if arm.agent == "oracle" else {}),
+            model_names=[model.name for model in manifest.models.values()],
+            patches=[sandbox.seen_as(place) for place in self._extras("patches")],
+            plugins=[sandbox.seen_as(place) for place in self._extras("plugins")],
+            recorder=recorder,
+            clock=clock,
+            desk=desk,
+            meter=meter,
+        )
+        files = {path: render(text, values).encode() for path, text in (profile.files if profile else {}).items()}
+        for path, content in (
+            files | {path: self._input(source).read_bytes() for path, source in arm.files.items()}
+        ).items():
+            await stage.put(f"{stage.home}/{path}", content)
+        return stage
+
+    def _argv(self, values: Mapping[str, object]) -> list[str]:
+        if self._profile:
+            return [word for text in self._profile.command if (word := render(text, values))]
+        own = {"oracle": entry_script(f"{SOLUTION}/solve.sh"), "scripted": ["python3", "-I", "-B", _SCRIPTED]}
+        return own.get(self._arm.agent, self._arm.command)
+
+    def _values(self, sandbox: Sandbox, meter: Meter) -> dict[str, object]:
+        models = list(self._manifest.models.values())
+        return {
+            **self._arm.model_dump(include={"mode", "effort", "context_limit", "topology", "max_rounds"}),
+            "agent": sandbox.seen_as(_INSTALL),
+            "home": sandbox.seen_as(FRESH_HOME),
+            "logs": sandbox.seen_as(LOGS),
+            "workdir": sandbox.workdir,
+            "api": models[0].api if models else None,
+            "model": models[0].name if models else None,
+            "models": [model.name for model in models],
+            "model_url": meter.url,
+            "model_key": meter.token if models else None,
+        }
+
+    def _extras(self, key: str) -> dict[str, Path]:
+        sources: list[str] = getattr(self._arm, key)
+        return {f"{TOOLS}/{key}/{n}/{PurePosixPath(each).name}": self._input(each) for n, each in enumerate(sources)}

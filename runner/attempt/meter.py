@@ -1,0 +1,111 @@
+"""An attempt's model calls: its gateway, its running spend, and the limits that spend or an outage can reach."""
+
+import asyncio
+import os
+import secrets
+import socket
+import time
+from typing import TYPE_CHECKING
+
+from watchbill.protocols import events
+from watchbill.protocols.blame import provider_ending, with_blame
+from watchbill.protocols.metering import ModelCall
+from watchbill.protocols.outcomes import Ending, ending
+from watchbill.protocols.spending import Account, Metered, Role
+from watchbill.runner.attempt.clock import Clock
+from watchbill.runner.attempt.recorder import Recorder
+from watchbill.state.evidence import Manifest
+
+if TYPE_CHECKING:
+    from watchbill.runner.gateway.server import Gateway
+
+_SETTLE_SEC = 2
+
+
+class Meter:
+    def __init__(self, manifest: Manifest, recorder: Recorder, clock: Clock) -> None:
+        self._manifest, self._recorder, self._clock = manifest, recorder, clock
+        self._account = Account(manifest.models, bypassable=manifest.arm_settings.login is not None)
+        self._gateway: Gateway | None = None
+        self._failures: list[ModelCall] = []
+        self._failing_since = 0.0
+        self._reached: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self.url: str | None = None
+        self.token = f"wb-{secrets.token_hex(20)}"
+
+    @property
+    def metered(self) -> Metered | None:
+        return self._account.metered() if self._manifest.models else None
+
+    async def open(self, listener: socket.socket) -> None:
+        from watchbill.runner.gateway.routes import Route  # aiohttp is slow to load.
+        from watchbill.runner.gateway.server import Gateway
+
+        seed = self._manifest.arm_settings.model_seed
+        routes = [
+            Route(
+                name, model.api, model.base_url, model.name, model.key_env and os.environ[model.key_env].strip(), seed
+            )
+            for name, model in self._manifest.models.items()
+        ]
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self._gateway = Gateway(routes, self.token, self._finished, self._clock.heard, self._admit)
+        await self._gateway.serve(listener)
+        self._recorder.update(spend=self._account.total)
+
+    def name_session(self, session: str, role: Role) -> None:
+        self._account.roles[session] = role
+
+    async def limit(self) -> Ending:
+        return await asyncio.shield(self._reached)
+
+    async def close(self) -> None:
+        if gateway := self._gateway:
+            self._gateway = None
+            await gateway.close()
+
+    async def conclude(self, end: Ending, declares_by_turn: bool) -> Ending:
+        """Stop all calls, and give the ending that the wire bears out."""
+        if (gateway := self._gateway) is None:
+            return end
+        if end.termination in ("completed", "agent_error"):
+            # An agent can act on an answer's last event before the gateway has seen the stream close.
+            deadline = time.monotonic() + _SETTLE_SEC
+            while gateway.in_flight and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+        unanswered = gateway.in_flight > 0
+        await self.close()
+        if end.termination == "completed" and self._reached.done():
+            return self._reached.result()
+        return with_blame(end, self._failures, unanswered, declares_by_turn)
+
+    def _admit(self) -> str | None:
+        if self._reached.done():
+            return self._reached.result().detail
+        self._recorder.record(events.CallBegan())
+        return None
+
+    def _finished(self, call: ModelCall) -> None:
+        account, limits = self._account, self._manifest.limits
+        account.take(call)
+        self._recorder.record(call)
+        self._recorder.update(spend=account.total, served=call.served or self._recorder.status.served)
+        self._follow_failures(call)
+        if self._reached.done():
+            return
+        lasted = time.monotonic() - self._failing_since
+        if cap := account.total.past(limits.tokens, limits.cost_usd):
+            most = f"{limits.tokens:,} tokens" if cap == "tokens" else f"${limits.cost_usd:g}"
+            self._reached.set_result(ending("limit", cap, f"the agent went past its budget of {most}"))
+        elif self._failures and (fault := provider_ending(self._failures[-1])) and lasted >= limits.outage_sec:
+            self._reached.set_result(fault)
+
+    def _follow_failures(self, call: ModelCall) -> None:
+        if call.failure is None:
+            self._failures = [] if call.billable else self._failures
+        # Side calls, such as for a title, go to other models and say nothing about the work.
+        elif call.failure != "abandoned" and self._account.lists(call.requested):
+            self._failing_since = self._failing_since if self._failures else time.monotonic()
+            self._failures = [*self._failures[-9:], call]

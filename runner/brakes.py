@@ -1,0 +1,35 @@
+"""What slows or stops new starts on account of models: the campaign's cap, and a provider that is failing."""
+
+from datetime import datetime, timedelta
+
+from watchbill.protocols.spending import Spend, cost_text
+from watchbill.state.entries import Run
+from watchbill.state.ledger import Ledger
+from watchbill.state.records import Held
+
+FIRST_PAUSE_SEC, LONGEST_PAUSE_SEC = 5, 900
+
+
+def brake(ledger: Ledger, in_flight: Spend, now: datetime) -> Held | None:
+    spent, settings = ledger.spent + in_flight, ledger.settings
+    if cap := spent.past(settings.max_tokens, settings.max_cost_usd, reaching=True):
+        reason = (
+            f"{spent.tokens_at_least.total:,} tokens are spent, and the cap is {settings.max_tokens:,}"
+            if cap == "tokens"
+            else f"{cost_text(spent)} is spent, and the cap is ${settings.max_cost_usd:g}"
+        )
+        flag = "--max-tokens" if cap == "tokens" else "--max-cost-usd"
+        return Held(at=now, cause="budget", reason=f"{reason}. Raise it with `watchbill set DIR {flag} N`")
+    if streak := ledger.provider_streak:
+        last, pause = streak[-1], min(FIRST_PAUSE_SEC * 2 ** (len(streak) - 1), LONGEST_PAUSE_SEC)
+        if last.outcome and last.sealed_at and now < last.sealed_at + timedelta(seconds=pause):
+            return Held(at=now, cause="provider", reason=f"{last.outcome.detail}. Trying one attempt in {pause} s")
+    return None
+
+
+def trial_run(ledger: Ledger) -> Run | None:
+    """While a provider fails, one attempt at a time tries it, and no run spends all its retries on that."""
+    if any(attempt.started_seq > ledger.provider_streak[-1].started_seq for attempt in ledger.in_flight.values()):
+        return None
+    untried = next((run for run in ledger.queued() if not run.faults), None)
+    return untried or min(ledger.queued(), key=lambda run: run.faults, default=None)
