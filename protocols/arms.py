@@ -10,6 +10,7 @@ from watchbill.protocols.profile import SETTINGS, Profile
 from watchbill.protocols.variables import TEMPLATE
 
 _TAKE_A_SEED = ("openai-chat", "gemini")
+_DSH_EFFORTS = ("off", "low", "high", "max")
 
 
 def misfits(arm: Arm, profile: Profile | None, models: Mapping[str, Model]) -> Iterator[str]:
@@ -34,8 +35,21 @@ def misfits(arm: Arm, profile: Profile | None, models: Mapping[str, Model]) -> I
     for model in own:
         if profile.apis and model.api not in profile.apis:
             yield f"agent `{arm.agent}` does not speak the {model.api} API. It speaks: {', '.join(profile.apis)}"
-    if profile.driver == "dsh" and arm.mode == "supervisor" and not arm.plugins:
+    if profile.driver == "dsh":
+        yield from _dsh_misfits(arm)
+
+
+def _dsh_misfits(arm: Arm) -> Iterator[str]:
+    if arm.mode == "supervisor" and not arm.plugins:
         yield "mode `supervisor` needs the Task Supervisor plugin. Name its folder in `plugins`"
+    if arm.mode == "team" and arm.topology == "solo":
+        yield 'mode `team` is a Lead and a Worker, so it cannot be "solo". Remove `topology`'
+    if arm.max_rounds and arm.mode not in ("goal", "team"):
+        yield f"`max_rounds` caps a Goal, which mode `{arm.mode}` does not have. Remove it"
+    if arm.effort not in (None, *_DSH_EFFORTS):
+        yield f"DSH has no effort `{arm.effort}`. Its efforts are: {', '.join(_DSH_EFFORTS)}"
+    if not arm.model:
+        yield "DSH needs a `model`, even with a `login`"
 
 
 def differences(protocol: Protocol) -> dict[str, dict[str, Any]]:

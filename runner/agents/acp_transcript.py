@@ -41,7 +41,7 @@ class Transcript:
         self._turn += 1
         self._said, self._said_size, self._outline = [], 0, ""
         self._recorder.update(turn=self._turn, tool_calls=self.tool_calls)
-        self._recorder.record(events.Prompted(turn=self._turn, text=_clipped(prompt)))
+        self._recorder.record(events.Prompted(turn=self._turn, text=clipped(prompt)))
 
     def take(self, update: Json, child: str | None) -> None:
         self._recorder.update(child=child)
@@ -65,7 +65,7 @@ class Transcript:
             self._timer.cancel()
         message, self._chunks, self._timer = "".join(self._chunks), [], None
         if message.strip():
-            self._recorder.record(events.Said(voice=self._speaker[0], text=_clipped(message), child=self._speaker[1]))
+            self._recorder.record(events.Said(voice=self._speaker[0], text=clipped(message), child=self._speaker[1]))
 
     def _chunk(self, voice: Voice, chunk: str, child: str | None) -> None:
         if (voice, child) != self._speaker:
@@ -98,8 +98,8 @@ class Transcript:
                     kind=one_line(text(call.get("kind")) or "other", 40),
                     title=title,
                     status=status,
-                    input=_clipped(text(call.get("rawInput"))) or None,
-                    output=_clipped(content_text(call) or text(call.get("rawOutput"))) or None if over else None,
+                    input=clipped(text(call.get("rawInput"))) or None,
+                    output=clipped(content_text(call) or text(call.get("rawOutput"))) or None if over else None,
                     child=child,
                 )
             )
@@ -112,5 +112,5 @@ def _remember(recent: dict[str, Any], key: str, value: object) -> None:
         del recent[next(iter(recent))]
 
 
-def _clipped(long: str) -> str:
+def clipped(long: str) -> str:
     return long if len(long) <= MAX_EVENT_TEXT else f"{long[:MAX_EVENT_TEXT]}\n... (the rest is in wire.jsonl)"

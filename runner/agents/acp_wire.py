@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from watchbill.runner.agents.stage import Stage
+from watchbill.runner.attempt.recorder import Recorder
 from watchbill.runner.sandboxes.interface import STDOUT, Process
 from watchbill.state.records import utc_now
 
@@ -28,7 +29,7 @@ class Wire:
 
     async def send(self, message: dict[str, Any]) -> None:
         line = json.dumps(message).encode()
-        self._keep("client", line)
+        keep(self._stage.recorder, "client", line)
         async with self._sending:
             await self._process.write(line + b"\n")
 
@@ -56,7 +57,7 @@ class Wire:
         except (ValueError, RecursionError):
             message = None
         if isinstance(message, dict) and isinstance(message.get("error") or {}, dict):
-            self._keep("agent", text.encode().strip())
+            keep(self._stage.recorder, "agent", text.encode().strip())
             return message
         if line.strip():
             self._stage.recorder.output(STDOUT, line + b"\n")
@@ -81,6 +82,7 @@ class Wire:
                 raise MessageTooLarge(f"the agent sent a message of more than {MAX_MESSAGE_BYTES // 1024**2} MiB")
         return self._lines.popleft()
 
-    def _keep(self, sender: str, message: bytes) -> None:
-        heading = f'{{"at":"{utc_now().isoformat()}","from":"{sender}","message":'
-        self._stage.recorder.wire.write(heading.encode() + message + b"}\n")
+
+def keep(recorder: Recorder, sender: str, message: bytes) -> None:
+    heading = f'{{"at":"{utc_now().isoformat()}","from":"{sender}","message":'
+    recorder.wire.write(heading.encode() + message + b"}\n")
