@@ -16,7 +16,7 @@ from watchbill.state.entries import Attempt
 from watchbill.state.evidence import AttemptStatus, Budget, read_model
 from watchbill.state.layout import AttemptDir
 from watchbill.state.narration import narrate_event
-from watchbill.state.records import utc_now
+from watchbill.state.records import AttemptSealed, utc_now
 
 _OF_INTEREST = tuple(b'"event":{"type":"%s' % kind for kind in (b"request", b"model_call", b"finished", b"cleaned_up"))
 _LOST = ending("infrastructure", "attempt_lost", "the attempt's process was killed, or its host went down")
@@ -57,19 +57,20 @@ class Following:
         self.cleaned_up |= isinstance(event, events.CleanedUp)
         return event
 
-    def seal(self, folder: AttemptDir) -> tuple[Outcome, str]:
+    def seal(self, folder: AttemptDir) -> AttemptSealed:
         status = read_model(AttemptStatus, folder.status)
         outcome = self.outcome or self._outcome_of_loss(status)
         folder.root.mkdir(parents=True, exist_ok=True)
         if status and status.phase != "sealed" and not folder.result.exists():
-            now = utc_now()
             if self.outcome is None and (line := narrate_event(events.Finished(outcome=outcome), blind=False)):
                 with suppress(OSError), folder.progress_log.open("a", encoding="utf-8") as progress:
-                    print(line.at(now), file=progress)
-            status = status.entering(advance(status.phase, Trigger.PROCESS_GONE), now)
+                    print(line.at(utc_now()), file=progress)
+            status = status.entering(advance(status.phase, Trigger.PROCESS_GONE), status.at)
             stopped = {"pid": None, "budget": status.budget.model_copy(update={"ticking": False})}
             files.replace(folder.status, files.json_bytes(status.model_copy(update=stopped)))
-        return seals.seal(folder, self.attempt, outcome)
+        outcome, digest = seals.seal(folder, self.attempt, outcome)
+        ended_at = status.at if status else None
+        return AttemptSealed(at=utc_now(), attempt=self.attempt.id, seal=digest, ended_at=ended_at, outcome=outcome)
 
     def _outcome_of_loss(self, status: AttemptStatus | None) -> Outcome:
         """An ending that the journal had already decided stands: losing the process is no way to a retry."""

@@ -164,11 +164,11 @@ class Supervisor:
             await self._upkeep.sweep(also=attempt.id)
             following.cleaned_up = True
         with _or_later(f"the seal of {attempt.id}"):
-            outcome, digest = await asyncio.to_thread(following.seal, self._writer.folder_of(attempt))
-            if outcome.termination == "infrastructure":
+            sealed = await asyncio.to_thread(following.seal, self._writer.folder_of(attempt))
+            if sealed.outcome.termination == "infrastructure":
                 await self._upkeep.probe()  # Before a retry is spent on an engine that is still down.
             self._host.forget(attempt)
-            self._commit(records.AttemptSealed(at=utc_now(), attempt=attempt.id, seal=digest, outcome=outcome))
+            self._commit(sealed.model_copy(update={"at": utc_now()}))
             del self._following[attempt.id]
             self._woken.set()
 

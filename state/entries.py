@@ -94,6 +94,7 @@ class Attempt:
     outcome: Outcome | None = None
     seal: str | None = None
     sealed_at: datetime | None = None
+    total_sec: float | None = None
 
     @property
     def task(self) -> Task:

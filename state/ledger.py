@@ -160,6 +160,7 @@ class Ledger:
     def _seal(self, record: records.AttemptSealed) -> None:
         attempt = self.in_flight.pop(record.attempt)
         attempt.outcome, attempt.seal, attempt.sealed_at = record.outcome, record.seal, record.at
+        attempt.total_sec = ((record.ended_at or record.at) - attempt.started_at).total_seconds()
         self._review(attempt.run)
         if metered := record.outcome.metered:
             self.spent += metered.total

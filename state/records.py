@@ -63,6 +63,8 @@ class AttemptSealed(_Timed):
     attempt: str
     seal: str
     """The digest of the attempt's result.json."""
+    ended_at: datetime | None = None
+    """When its process was last seen alive. With no runner up, that can be long before the seal."""
     outcome: Outcome
 
 

@@ -305,9 +305,7 @@ def result_view(run: Run) -> Result:
     version = last.version if last else run.version
     outcome, metered = run.outcome, metered_in(run)
     facts = outcome.model_dump(include=set(Result.model_fields) - {"agent_sec", "waiting_sec"}) if outcome else {}
-    sealed = [
-        (each.outcome, each.sealed_at - each.started_at) for each in run.attempts if each.outcome and each.sealed_at
-    ]
+    sealed = [(each.outcome, each.total_sec) for each in run.attempts if each.outcome]
     return Result(
         dataset=version.tasks[run.key.task].dataset,
         **run.key._asdict(),
@@ -323,7 +321,7 @@ def result_view(run: Run) -> Result:
         observed_model=", ".join(metered.served) or None if metered else None,
         requested=requested_by(version.protocol, run.key.arm),
         observed=observed_in(metered, outcome),
-        total_sec=_total([span.total_seconds() for _, span in sealed]),
+        total_sec=_total([span for _, span in sealed]),
         agent_sec=_total([each.agent_sec for each, _ in sealed]),
         waiting_sec=_total([each.waiting_sec for each, _ in sealed]),
         protocol=version.digest,

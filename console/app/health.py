@@ -34,9 +34,9 @@ def runner_badge(feed: Feed) -> Badge:
 
 def typical_attempt_sec(ledger: Ledger) -> float | None:
     spans = [
-        (each.sealed_at - each.started_at).total_seconds()
+        each.total_sec
         for each in ledger.attempts.values()
-        if each.sealed_at and each.outcome and each.outcome.scored and not each.run.is_gate
+        if each.total_sec is not None and each.outcome and each.outcome.scored and not each.run.is_gate
     ]
     return sum(spans) / len(spans) if spans else None
 
