@@ -45,7 +45,7 @@ class Verifier:
         for number in range(1, TRIES + FAULTS):
             try:
                 grades.append(await self._try(number))
-            except SandboxFault as fault:
+            except (SandboxFault, OSError) as fault:
                 problem = f"the grader failed: {fault}"
                 self.note(problem)
                 await engine_back(self.provider)
