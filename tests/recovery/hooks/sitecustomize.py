@@ -1,0 +1,65 @@
+"""Stops real runners and attempt processes at exact points, so that the product needs no failpoints.
+
+Python loads this file at start-up when a test has put its folder on PYTHONPATH.
+"""
+
+import fcntl
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_around_records(marks):
+    """Die once before and once after each kind of record. A mark is left for each death."""
+    from watchbill.state.writer import Writer
+
+    commit = Writer.commit
+
+    def die_once(mark):
+        if not mark.exists():
+            mark.touch()
+            die()
+
+    def fatal_commit(writer, record):
+        kind = f"{record.type}.{record.to}" if hasattr(record, "to") else record.type
+        die_once(marks / f"before {kind}")
+        commit(writer, record)
+        die_once(marks / f"after {kind}")
+
+    Writer.commit = fatal_commit
+
+
+def stand_at_steps(marks, latch):
+    """An arm named PHASE.TRIGGER is brought to that step of the lifecycle, once, and waits there at the latch."""
+    from watchbill.runner.attempt.recorder import Recorder
+    from watchbill.runner.sandboxes.interface import SandboxFault
+
+    move = Recorder.move
+
+    def held_move(recorder, trigger):
+        mark = marks / recorder.status.arm
+        phase, _, wanted = mark.name.partition(".")
+        if recorder.status.phase == phase and not mark.exists():
+            if wanted in (trigger, "process_gone"):
+                mark.touch()
+                fcntl.flock(os.open(latch, os.O_RDONLY), fcntl.LOCK_SH)
+                if wanted == "process_gone":
+                    die()
+            elif wanted == "finished":
+                raise SandboxFault("injected", "a fault ends the attempt early")
+        move(recorder, trigger)
+        if recorder.status.phase == phase in ("grading", "teardown") and wanted == "process_gone":
+            held_move(recorder, "process_gone")
+
+    Recorder.move = held_move
+
+
+if "watchbill.runner.main" in sys.orig_argv and "RECORD_MARKS" in os.environ:
+    die_around_records(Path(os.environ["RECORD_MARKS"]))
+if "watchbill.runner.attempt.nursery" in sys.orig_argv and "STEP_MARKS" in os.environ:
+    stand_at_steps(Path(os.environ["STEP_MARKS"]), os.environ["STEP_LATCH"])
