@@ -182,9 +182,9 @@ class Campaign:
 
         return until(found, f"{count} attempts in phase {phase}")
 
-    def wait(self):
+    def wait(self, timeout=PATIENCE_SEC):
         """Until the runner has ended well."""
-        until(lambda: not locks.is_held(self.dir / "live/runner.lock"), "the runner's end")
+        until(lambda: not locks.is_held(self.dir / "live/runner.lock"), "the runner's end", timeout)
         assert self.reader().state in ("finished", "stopped"), (self.dir / "runner.log").read_text()
         return self
 
