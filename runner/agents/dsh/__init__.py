@@ -1,0 +1,1 @@
+"""DeepSeek Harness, driven through the protocol of its own web page."""

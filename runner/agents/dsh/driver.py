@@ -1,0 +1,74 @@
+"""DSH's process, from launch to an ending. Its output holds the token of its web page, which goes no further."""
+
+import asyncio
+import re
+
+from watchbill.protocols.outcomes import Ending, ending
+from watchbill.protocols.text import one_line
+from watchbill.runner.agents.acp_wire import MessageTooLarge
+from watchbill.runner.agents.dsh.composition import Unfit
+from watchbill.runner.agents.dsh.layout import prepare
+from watchbill.runner.agents.dsh.session import Session
+from watchbill.runner.agents.dsh.web import LOST, Refused, Web
+from watchbill.runner.agents.stage import Stage
+from watchbill.runner.sandboxes.interface import Process
+
+_ADDRESS = re.compile(rb"dsh web: (http://127\.0\.0\.1:\d+)/\?token=(\S+)")
+_TOKEN = re.compile(rb"(?<=\?token=)\S+")
+_LONGEST_LINE = 64 * 1024
+_DYING_SEC = 10
+
+
+async def drive(stage: Stage) -> Ending:
+    try:
+        return await _serve(stage, await stage.sandbox.start(await prepare(stage), stage.env))
+    except Unfit as error:
+        return ending("agent_error", "configuration", one_line(f"DSH could not be set up: {error}", 500))
+    except Refused as error:
+        return ending("agent_error", "protocol_error", one_line(str(error), 500))
+    except MessageTooLarge as error:
+        return ending("limit", "message_size", str(error))
+
+
+async def _serve(stage: Stage, process: Process) -> Ending:
+    address: asyncio.Future[re.Match[bytes]] = asyncio.get_running_loop().create_future()
+    tasks = exiting, working = (
+        asyncio.create_task(_until_exit(stage, process, address)),
+        asyncio.create_task(_work(stage, address)),
+    )
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return (exiting if exiting.done() else working).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _work(stage: Stage, address: "asyncio.Future[re.Match[bytes]]") -> Ending:
+    origin, token = (part.decode() for part in (await asyncio.shield(address)).groups())
+    try:
+        async with Web(stage, origin, token) as web:
+            await web.log_in()
+            return await Session(stage, web).run()
+    except LOST as error:
+        # Most likely DSH is dying, and its exit will give the better cause.
+        await asyncio.sleep(_DYING_SEC)
+        said = str(error).replace(token, "[token]")
+        return ending("agent_error", "connection_lost", one_line(f"DSH stopped answering: {said}", 500))
+
+
+async def _until_exit(stage: Stage, process: Process, address: "asyncio.Future[re.Match[bytes]]") -> Ending:
+    """Passes on whole lines, so that no token is split between two pieces."""
+    partial: dict[int, bytes] = {}
+    while piece := await process.read():
+        stream, data = piece
+        lines, newline, rest = (partial.get(stream, b"") + data).rpartition(b"\n")
+        partial[stream] = rest[:_LONGEST_LINE]
+        if not address.done() and (found := _ADDRESS.search(lines)):
+            stage.clock.heard()
+            address.set_result(found)
+        stage.recorder.output(stream, _TOKEN.sub(b"[token]", lines + newline))
+    for stream, rest in partial.items():
+        stage.recorder.output(stream, _TOKEN.sub(b"[token]", rest))
+    return await stage.ending_of(process, clean_exit=ending("agent_error", "exit", "DSH exited before the work ended"))

@@ -1,0 +1,181 @@
+"""One piece of work in a running DSH: starting it in the arm's mode, and following every session to the end."""
+
+import time
+import uuid
+from collections import defaultdict
+from functools import partial
+
+from watchbill.protocols import events
+from watchbill.protocols.outcomes import Ending
+from watchbill.protocols.text import one_line
+from watchbill.runner.agents.acp_shapes import Json, table, tables, text
+from watchbill.runner.agents.dsh import states
+from watchbill.runner.agents.dsh.composition import PRESET, PROVIDER, Unfit
+from watchbill.runner.agents.dsh.docket import Docket
+from watchbill.runner.agents.dsh.log import Log, own_events
+from watchbill.runner.agents.dsh.requests import proposal, request_of, supervisor_request
+from watchbill.runner.agents.dsh.transcript import Transcript
+from watchbill.runner.agents.dsh.web import LOST, Refused, Web
+from watchbill.runner.agents.stage import Stage
+
+_HOST = "$events"
+_QUIET_SEC = 0.5
+_WHOLE_HISTORY = 1_000_000
+
+
+class Session:
+    def __init__(self, stage: Stage, web: Web) -> None:
+        self._stage, self._web, self._mode = stage, web, text(stage.arm.mode)
+        self._docket, self._transcript = Docket(stage), Transcript(stage.recorder)
+        self._logs: defaultdict[str, Log] = defaultdict(Log)
+        self._addresses: dict[str, Json] = {}
+        self._followed: set[str] = set()
+        self._running: set[str] = set()
+        self._id = self._client = ""
+        self._proposal: str | None = None
+        self._job_deadline: float | None = None
+
+    async def run(self) -> Ending:
+        try:
+            await self._open()
+            await self._begin()
+            while True:
+                if frame := await self._web.receive(_QUIET_SEC):
+                    await self._take(frame)
+                self._docket.review()
+                if frame is None and not self._running and (end := await self._look()):
+                    return end
+        finally:
+            await self._docket.close()
+
+    async def _open(self) -> None:
+        stage, web = self._stage, self._web
+        if stage.patches or stage.plugins:
+            # DSH only warns of a plugin that fails, and would run the arm without it.
+            for entry in tables((await web.call("pluginInventory/list")).get("entries")):
+                if entry.get("enabled") and entry.get("fiberPhase") != "active":
+                    raise Unfit(f"the plugin {text(entry.get('moduleName'))} did not start; agent.log says why")
+        await web.open(_HOST, _HOST)
+        created = await web.call("session/create", request={"cwd": stage.sandbox.workdir, "agentPreset": PRESET})
+        self._id = text(created.get("sessionId"))
+        stage.meter.name_session(self._id, "main")
+        stage.recorder.update(session=one_line(self._id))
+        stage.recorder.record(events.SessionOpened(session=one_line(self._id), agent="DeepSeek Harness"))
+        model = {"provider": PROVIDER, "model": stage.model_names[0]}
+        effort = {"reasoningEffort": stage.arm.effort} if stage.arm.effort else {}
+        await web.call("session/selectModel", request={"sessionId": self._id, **model, **effort})
+        await self._follow(self._id, {"kind": "session", "sessionId": self._id})
+        # A request that is raised before both streams are live would go unseen.
+        while not self._client or self._logs[self._id].seq < 0:
+            await self._take(table(await web.receive()))
+
+    async def _begin(self) -> None:
+        instruction, rounds = self._stage.instruction, self._stage.arm.max_rounds
+        if self._mode in states.WITH_PLAN:
+            await self._command("/plan")
+        if self._mode in states.WITH_GOAL:
+            # Not `/goal`, which reads an objective that begins with "Edit" as a subcommand.
+            goal = {"objective": instruction, **({"maxGoalRounds": rounds} if rounds else {})}
+            await self._web.call("goals/create", agentId=self._id, request=goal)
+        elif self._mode == "supervisor":
+            await self._command(f"/task new {instruction}")
+        else:
+            prompt = {"requestId": str(uuid.uuid4()), "sessionId": self._id, "mode": "queue"}
+            await self._web.call(
+                "session/prompt", request={**prompt, "content": [{"type": "text", "text": instruction}]}
+            )
+
+    async def _command(self, line: str) -> None:
+        done = await self._web.call("commands/execute", agentId=self._id, line=line, submittedAttachments=[])
+        if not done:
+            raise Unfit(f"DSH has no command {line.split()[0]}")
+        if (result := table(done.get("result"))).get("kind") != "success":
+            raise Refused(f"DSH refused {line.split()[0]}: {text(result.get('text'))}")
+
+    async def _take(self, frame: Json) -> None:
+        stream, value = text(frame.get("streamId")), table(frame.get("value"))
+        if frame.get("type") in ("error", "end"):
+            why = text(table(frame.get("error")).get("message"))
+            if stream in (_HOST, self._id):
+                raise Refused(f"DSH ended a stream of events. {why}")
+            self._stage.recorder.note(f"the session {stream} is only in its own log: {why}")
+        elif stream == _HOST:
+            await self._announced(value)
+        else:
+            for event in own_events(value) if value.get("type") == "snapshot" else [table(value.get("event"))]:
+                self._logged(stream, event)
+
+    async def _announced(self, value: Json) -> None:
+        name = text(value.get("eventId"))
+        match value.get("type"), value.get("event"), value.get("args"):
+            case "ready", _, _:
+                self._client = text(value.get("clientId"))
+            case "waterfall", _, _ if request := request_of(value):
+                self._docket.open(name, request, self._logs[text(value.get("agentId"))], partial(self._answer, name))
+            case "cancel", _, _:
+                self._docket.withdraw(name)
+            case "emit", "api-session/added", [{"sessionId": str(session)} as added] if session != self._id:
+                self._added(session, added)
+            case "emit", "api-session/status", [str(session), True]:
+                self._running.add(session)
+                await self._follow(session, self._addresses.get(session, {}))
+            case "emit", "api-session/status" | "api-session/removed", [str(session), *_]:
+                self._running.discard(session)
+
+    def _added(self, session: str, added: Json) -> None:
+        self._stage.meter.name_session(session, "reviewer" if session in self._logs[self._id].reviewers else "subagent")
+        child = {"childSessionId": session, "parentSessionId": added.get("parentSessionId"), "mode": "unknown"}
+        is_child = added.get("origin") == "subagent"
+        self._addresses[session] = (
+            {"kind": "subagent", **child} if is_child else {"kind": "session", "sessionId": session}
+        )
+
+    async def _follow(self, session: str, address: Json) -> None:
+        if session not in self._followed:
+            self._followed.add(session)
+            await self._web.open(session, "session/follow", request={"address": address, "maxMessages": _WHOLE_HISTORY})
+
+    def _logged(self, session: str, event: Json) -> None:
+        log = self._logs[session]
+        log.take(event)
+        self._job_deadline = None
+        self._stage.clock.heard()
+        self._transcript.take(event, None if session == self._id else one_line(session))
+        for reviewer in log.reviewers:
+            self._stage.meter.name_session(reviewer, "reviewer")
+        if session == self._id and self._proposal not in (None, proposal(log.task)):
+            self._docket.withdraw(text(self._proposal))
+
+    async def _answer(self, name: str, answer: object) -> None:
+        outcome = {"kind": "result", "value": answer}
+        await self._web.call("$events/result", clientId=self._client, eventId=name, outcome=outcome)
+
+    async def _look(self) -> Ending | None:
+        """With all quiet, ask DSH how things stand. The list comes last: it shows that nothing moved meanwhile."""
+        log, panel = self._logs[self._id], f"/api/task-supervisor?sessionId={self._id}"
+        if self._docket.waiting:
+            return None
+        try:
+            if self._mode == "supervisor":
+                controller = await self._web.fetch(panel)
+            else:
+                controller = await self._web.call("goals/get", agentId=self._id) if self._mode != "plan" else {}
+            if not states.at_rest(await self._web.call("session/list", _request={}), self._id, log):
+                return None
+        except LOST as error:
+            self._stage.recorder.note(f"a look at DSH's state failed, and will be repeated: {error!r}")
+            return None
+        if (name := proposal(log.task)) and "approve" in controller.get("actions", ()):
+            self._proposal = name
+            request = supervisor_request(log.task, lambda: log.task)
+            self._docket.open(name, request, log, partial(self._web.fetch, panel))
+        return states.conclusion(
+            states.Standing(self._mode, log, controller, self._docket.plan_decision, self._awaits_jobs())
+        )
+
+    def _awaits_jobs(self) -> bool:
+        if self._job_deadline is None:
+            budget = self._stage.clock.budget()
+            left = budget.agent_sec - budget.used_sec if budget.agent_sec else None
+            self._job_deadline = time.monotonic() + states.job_patience(budget.idle_sec or 0, left)
+        return time.monotonic() < self._job_deadline

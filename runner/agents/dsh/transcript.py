@@ -1,0 +1,81 @@
+"""The events of DSH's sessions, as transcript events and as the facts in status.json."""
+
+from watchbill.protocols import events
+from watchbill.protocols.text import one_line
+from watchbill.runner.agents.acp_shapes import Json, table, text
+from watchbill.runner.agents.acp_transcript import clipped
+from watchbill.runner.agents.dsh.log import count, words
+from watchbill.runner.agents.dsh.requests import parsed
+from watchbill.runner.attempt.recorder import Recorder
+
+_KINDS = {
+    "bash": "execute",
+    "read": "read",
+    "read_image": "read",
+    "write": "edit",
+    "edit": "edit",
+    "glob": "search",
+    "grep": "search",
+    "exit_plan_mode": "switch_mode",
+}
+"""In ACP's words, so that every agent's transcript reads alike."""
+_SUBJECTS = ("command", "file_path", "pattern", "action", "description")
+
+
+class Transcript:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._open: dict[tuple[str | None, str], events.ToolUsed] = {}
+        self._turn = self._tool_calls = 0
+        self._unprompted = False
+
+    def take(self, event: Json, child: str | None) -> None:
+        data, recorder = table(event.get("data")), self._recorder
+        recorder.update(child=child)
+        match event.get("type"):
+            case "turn/start" if child is None:
+                self._turn, self._unprompted = count(data.get("turn")), True
+                recorder.update(turn=self._turn, tool_calls=self._tool_calls)
+            case "user/message" if child is None and self._unprompted:
+                # A turn's other messages are DSH's remarks on the time and the place.
+                self._unprompted = False
+                recorder.record(events.Prompted(turn=self._turn, text=clipped(words(data))))
+            case "assistant/message":
+                message = table(data.get("message"))
+                if thought := words(message, "reasoning").strip():
+                    recorder.record(events.Said(voice="thought", text=clipped(thought), child=child))
+                if said := words(message).strip():
+                    recorder.record(events.Said(voice="agent", text=clipped(said), child=child))
+            case "tool/call":
+                self._called(data, child)
+            case "tool/result":
+                self._returned(table(data.get("message")), child)
+            case "goal/change":
+                recorder.note(f"the Goal is {text(table(data.get('goal')).get('phase')) or 'cleared'}")
+            case "request/context" if child is None:
+                recorder.note(f"DSH gives {text(data.get('model'))} a context of {count(data.get('contextWindow')):,}")
+            case "compaction/summary":
+                recorder.note(f"DSH compacted the history of {child or 'the main session'}")
+
+    def _called(self, call: Json, child: str | None) -> None:
+        name, arguments = text(call.get("name")), text(call.get("arguments"))
+        given = parsed(arguments)
+        subject = next((text(given[key]) for key in _SUBJECTS if key in given), "")
+        used = events.ToolUsed(
+            call=one_line(text(call.get("callId"))),
+            kind=_KINDS.get(name, "other"),
+            title=one_line(f"{name} {subject}".strip()),
+            status="in_progress",
+            input=clipped(arguments) or None,
+            child=child,
+        )
+        self._open[child, used.call] = used
+        self._tool_calls += 1
+        self._recorder.update(tool=used.title, tool_calls=self._tool_calls)
+        self._recorder.record(used)
+
+    def _returned(self, result: Json, child: str | None) -> None:
+        if used := self._open.pop((child, one_line(text(result.get("toolCallId")))), None):
+            status = "failed" if result.get("isError") else "completed"
+            self._recorder.update(tool=next((each.title for each in reversed(self._open.values())), None))
+            self._recorder.record(used.model_copy(update={"status": status, "output": clipped(words(result)) or None}))
