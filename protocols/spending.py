@@ -90,6 +90,7 @@ class Account:
         return self._model(name) is not None
 
     def take(self, call: ModelCall) -> None:
+        self.unfinished = max(self.unfinished - 1, 0)
         if not call.billable:
             return
         tokens = call.tokens or call.at_least

@@ -53,7 +53,7 @@ class Following:
             self.outcome = event.outcome
         if isinstance(event, ModelCall):
             self.account.take(event)
-        self.account.unfinished += isinstance(event, events.CallBegan) - isinstance(event, ModelCall)
+        self.account.unfinished += isinstance(event, events.CallBegan)
         self.cleaned_up |= isinstance(event, events.CleanedUp)
         return event
 

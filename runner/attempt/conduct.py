@@ -134,7 +134,7 @@ class Conduct:
         ]
         try:
             end = await _first_of(racers, then=self._end_turn)
-            return await self._meter.conclude(end, declares_by_turn=stage.arm.driver(stage.profile) == "acp")
+            return await self._meter.conclude(end, stage.arm.driver(stage.profile) == "acp", stage.sandbox.halt)
         finally:
             self._recorder.end_output()
             self._recorder.update(tool=None, child=None)

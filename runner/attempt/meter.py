@@ -5,6 +5,8 @@ import os
 import secrets
 import socket
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from watchbill.protocols import events
@@ -14,6 +16,7 @@ from watchbill.protocols.outcomes import Ending, ending
 from watchbill.protocols.spending import Account, Metered, Role
 from watchbill.runner.attempt.clock import Clock
 from watchbill.runner.attempt.recorder import Recorder
+from watchbill.runner.sandboxes.interface import SandboxFault
 from watchbill.state.evidence import Manifest
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ class Meter:
         self._gateway: Gateway | None = None
         self._failures: list[ModelCall] = []
         self._failing_since = 0.0
+        self._over = False
         self._reached: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self.url: str | None = None
         self.token = f"wb-{secrets.token_hex(20)}"
@@ -66,24 +70,26 @@ class Meter:
             self._gateway = None
             await gateway.close()
 
-    async def conclude(self, end: Ending, declares_by_turn: bool) -> Ending:
+    async def conclude(self, end: Ending, declares_by_turn: bool, halt: Callable[[], Awaitable[None]]) -> Ending:
         """Stop all calls, and give the ending that the wire bears out."""
         if (gateway := self._gateway) is None:
             return end
-        if end.termination in ("completed", "agent_error"):
-            # An agent can act on an answer's last event before the gateway has seen the stream close.
+        self._over, unanswered = True, gateway.in_flight > 0
+        if unanswered:
+            # A call that is nearly done may still bring its count, but the agent gets no time from that.
+            with suppress(SandboxFault):
+                await halt()
             deadline = time.monotonic() + _SETTLE_SEC
             while gateway.in_flight and time.monotonic() < deadline:
                 await asyncio.sleep(0.01)
-        unanswered = gateway.in_flight > 0
         await self.close()
         if end.termination == "completed" and self._reached.done():
             return self._reached.result()
         return with_blame(end, self._failures, unanswered, declares_by_turn)
 
     def _admit(self) -> str | None:
-        if self._reached.done():
-            return self._reached.result().detail
+        if self._over or self._reached.done():
+            return "the attempt is over"
         self._recorder.record(events.CallBegan())
         return None
 
@@ -106,6 +112,6 @@ class Meter:
         if call.failure is None:
             self._failures = [] if call.billable else self._failures
         # Side calls, such as for a title, go to other models and say nothing about the work.
-        elif call.failure != "abandoned" and self._account.lists(call.requested):
+        elif call.failure != "abandoned" and (call.requested is None or self._account.lists(call.requested)):
             self._failing_since = self._failing_since if self._failures else time.monotonic()
             self._failures = [*self._failures[-9:], call]

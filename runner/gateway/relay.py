@@ -6,7 +6,7 @@ already holds this one.
 
 import json
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 import aiohttp
@@ -85,20 +85,19 @@ class Relay:
         key = self._target.route.key or ""
         redactor = self._redactor if len(key) >= SHORTEST_SECRET else Redactor(None)
         response = web.StreamResponse(status=answer.status, headers=for_agent(answer.headers, redactor))
-        with suppress(ConnectionError):  # The agent hung up.
-            await response.prepare(request)
-            try:
-                async for chunk in self._chunks(answer, redactor):
-                    await response.write(self._metered(chunk))
-            except _Broken:
-                self._report()
-                # The agent must see the break too, and not an answer that seems to be whole.
-                if request.transport:
-                    request.transport.close()
-            else:
-                rest = self._meter.finish() if self._billable else b""
-                self._report()
-                await response.write_eof(rest)
+        await _unless_hung_up(response.prepare(request))
+        try:
+            async for chunk in self._chunks(answer, redactor):
+                await _unless_hung_up(response.write(self._metered(chunk)))
+        except _Broken:
+            self._report()
+            # The agent must see the break too, and not an answer that seems to be whole.
+            if request.transport:
+                request.transport.close()
+        else:
+            rest = self._meter.finish() if self._billable else b""
+            self._report()
+            await _unless_hung_up(response.write_eof(rest))
         return response
 
     async def _chunks(self, answer: aiohttp.ClientResponse, redactor: Redactor) -> AsyncIterator[bytes]:
@@ -155,6 +154,11 @@ class Relay:
             "seconds": round(time.monotonic() - self._began, 4),
         }
         self._on_call(self._call.model_copy(update=outcome))
+
+
+async def _unless_hung_up(sending: Awaitable[object]) -> None:
+    with suppress(ConnectionError):
+        await sending
 
 
 def refusal(dialect: Dialect, status: int, message: str) -> web.Response:

@@ -22,6 +22,8 @@ MAX_REQUEST_BYTES = 32 * 1024**2
 MAX_CALLS = 32
 """At once. Further calls wait, with their bodies unread."""
 CONNECT_SEC = 30
+HANG_UP_GRACE_SEC = 2
+"""How long a call is still read after its agent has gone, for the sake of its count."""
 
 
 class Gateway:
@@ -116,14 +118,15 @@ class Gateway:
         del fields  # A long conversation is large, and the call may take minutes.
         headers = for_provider(request.headers, allowed[target], target.route.key)
         relay = Relay(target, call, "stream_options" in changes, self._on_call, self._on_activity)
-        task = asyncio.current_task()
-        assert task
+        task = asyncio.create_task(relay.run(self._session, request, target.url(request.query), headers, body))
         self._relays[relay] = task
+        task.add_done_callback(lambda _: self._relays.pop(relay))
+        self._on_activity()
         try:
-            self._on_activity()
-            return await relay.run(self._session, request, target.url(request.query), headers, body)
-        finally:
-            del self._relays[relay]
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            asyncio.get_running_loop().call_later(HANG_UP_GRACE_SEC, task.cancel)
+            raise
 
     def _reject(self, target: Target, status: int, why: str) -> web.Response:
         """As the provider would have, so the attempt learns why its agent failed."""

@@ -29,6 +29,7 @@ REPLIES = [
     {"when": "badrequest", "status": 400},
     {"when": "limited", "status": 429},
     {"when": "blip", "status": 502, "times": 1},
+    {"when": "slowly", "say": "x", "delay_sec": 0.4},
     {"when": "neveranswer", "say": "x", "delay_sec": 600},
     {"when": "First investigate", "turn": 0, "say": "1. Write the answer."},
     {"offers": "shell", "last": "[exit status", "say": "Done."},
@@ -171,13 +172,11 @@ def test_a_sandbox_with_no_network_reaches_the_model_and_never_the_key(tmp_path,
 
 
 def test_calls_stop_at_the_deadline_and_the_count_equals_the_providers(project, server):
-    arms = {"busy": caller("(while :; do ask a; done) & sleep 600")}
+    arms = {"busy": caller("(while :; do ask a; done) & while :; do ask slowly; done")}
     (result,) = project.run(arms, models=models(server), limits={"agent_sec": 3}).results()
     assert (result["termination"], result["cause"]) == ("limit", "time")
-    # The deadline may cut one call, which the provider bills and never reports.
-    uncounted = len(server.ledger()) - result["usage"]["at_least"]["output"] // ONE_CALL["output"]
-    assert uncounted == 0 or (uncounted == 1 and result["usage"]["output"] is None)
-    assert len(server.ledger()) > 0
+    assert tokens(result["usage"]) == server.totals()
+    assert result["usage"]["calls"] == len(server.ledger()) > 0
 
 
 def test_a_rate_limit_is_never_scored_and_slows_new_starts(project, server):
