@@ -9,7 +9,7 @@ from textual.strip import Strip
 
 from watchbill.protocols.schedule import RunKey
 from watchbill.widgets.chooser import Chooser
-from watchbill.widgets.ink import BOLD, CURSOR, DIM, Badge, Part, fit, joined, row, span, spread, tinted
+from watchbill.widgets.ink import BOLD, CURSOR, DIM, Badge, Part, abridged, fit, joined, row, span, spread, tinted
 from watchbill.widgets.prose import Paragraph, wrapped
 
 WORD_WIDTHS = range(11, 21)
@@ -66,7 +66,7 @@ class Grid(Chooser[RunKey]):
                 end = cells.stop
             task = self.axes.tasks[line]
             name = span(f"> {task}", BOLD) if task == selected.task else span(f"  {task}")
-            rows.append(row(fit(name, names - 1), " ", *parts))
+            rows.append(row(fit(abridged(name, names - 1), names - 1), " ", *parts))
         rows += [row()] * (height - 3 - len(rows))
         place = span(f"task {self.index // self.across + 1}/{len(self.axes.tasks)} ", DIM)
         rows.append(spread(row("  ", span(str(selected), BOLD), "  ", self._badge(selected).label), place, width))

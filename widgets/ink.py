@@ -75,6 +75,15 @@ def fit(part: Part, width: int) -> Strip:
     return row(strip.crop(0, width - 1), glyphs("…")) if width > 0 else row()
 
 
+def abridged(part: Part, width: int) -> Strip:
+    """At most `width` cells. The middle is cut, because names of runs and tasks differ at both ends."""
+    strip = row(part)
+    if strip.cell_length <= width or width < 3:
+        return strip.crop(0, max(width, 0))
+    head = (width - 1) // 2
+    return row(strip.crop(0, head), glyphs("…"), strip.crop(strip.cell_length - (width - 1 - head)))
+
+
 def spread(left: Part, right: Part, width: int) -> Strip:
     """The right part is kept whole."""
     right = row(right)
@@ -90,7 +99,7 @@ def rule(title: Part, note: Part, width: int, tone: Tone = DIM, ends: str = "─
     title, note = row(title), row(note)
     note = row(" ", note, " ") if note.cell_length else note
     room = width - note.cell_length - 2
-    title = row(" ", fit(title, min(title.cell_length, room - 2)), " ") if title.cell_length else title
+    title = row(" ", abridged(title, room - 2), " ") if title.cell_length else title
     line = glyphs("─" * (room - title.cell_length), tone)
     return row(glyphs(ends[0], tone), title, line, note, glyphs(ends[1], tone))
 

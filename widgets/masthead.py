@@ -6,7 +6,7 @@ from typing import NamedTuple
 from textual.strip import Strip
 
 from watchbill.widgets.canvas import Readout
-from watchbill.widgets.ink import BOLD, DIM, FOCUS, Badge, joined, row, span, spread
+from watchbill.widgets.ink import BOLD, DIM, FOCUS, Badge, abridged, joined, row, span, spread
 
 
 class Heading(NamedTuple):
@@ -29,4 +29,4 @@ class Masthead(Readout[Heading]):
             if longer.cell_length + right.cell_length + 3 > width:
                 break
             left = longer
-        return [spread(left, right, width - 1)]
+        return [spread(abridged(left, width - right.cell_length - 2), right, width - 1)]

@@ -15,7 +15,7 @@ class Progress(NamedTuple):
     """The tasks gated and all tasks, until the gate is done."""
     time: str | None
     """What is left or what it took, in words."""
-    spend: str | None = None
+    spend: str | None
 
 
 class ProgressLine(Readout[Progress]):
@@ -43,5 +43,5 @@ def _facts(value: Progress, unknown: str) -> Strip:
     if runs.excluded:
         parts.append(span(f"{runs.excluded} excluded", DIM))
     parts.append(span(value.time) if value.time else span(f"time left {unknown}", DIM))
-    parts.append(span(f"spend {value.spend}") if value.spend else span(f"spend {unknown}", DIM))
+    parts.append(span(value.spend) if value.spend else span(f"spend {unknown}", DIM))
     return joined(parts)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from textual.strip import Strip
 
 from watchbill.widgets.chooser import Chooser, Item
-from watchbill.widgets.ink import BOLD, CURSOR, DIM, Part, fit, glyphs, joined, row, shares, span, tinted
+from watchbill.widgets.ink import BOLD, CURSOR, DIM, Part, abridged, fit, glyphs, joined, row, shares, span, tinted
 from watchbill.widgets.prose import Paragraph, wrapped
 
 
@@ -17,6 +17,8 @@ class Column(NamedTuple):
     needs: int = 0
     """The width of table below which the column is left out."""
     right: bool = False
+    names: bool = False
+    """Whether its cells are names, which are cut in the middle."""
 
 
 class Table(Chooser[Item]):
@@ -58,7 +60,7 @@ def column_widths(columns: Sequence[Column], width: int) -> list[int]:
 
 def aligned(columns: Sequence[Column], widths: Sequence[int], cells: Sequence[Part]) -> Strip:
     def placed(column: Column, width: int, cell: Part) -> Strip:
-        cell = row(cell)
+        cell = abridged(cell, width) if column.names else row(cell)
         return fit(row(" " * (width - cell.cell_length), cell) if column.right else cell, width)
 
     return joined(placed(*each) for each in zip(columns, widths, cells, strict=True) if each[1])

@@ -1,6 +1,7 @@
 """What an attempt is doing and what it has used, in words, from its status.json."""
 
 from watchbill.console.app import standing
+from watchbill.console.app.costs import attempt_budgets
 from watchbill.console.app.feed import Feed
 from watchbill.console.app.terms import expiry_in_brief
 from watchbill.console.app.wording import UNAVAILABLE, counted, roughly
@@ -93,9 +94,9 @@ def panel_of(feed: Feed, run: Run) -> Panel:
     status = feed.status(attempt)
     again = [f"try {attempt.number}"] if attempt.number > 1 else []
     facts = [run_activity(feed, run), Paragraph("  ".join([clock(feed, attempt), *again, *counts(feed, attempt)]), DIM)]
-    if status and status.session:
-        child = f"  child {status.child}" if status.child else ""
-        facts.append(Paragraph(f"session {status.session}{child}  tokens {UNAVAILABLE}", DIM))
+    named = (("model", status.served), ("session", status.session), ("child", status.child)) if status else ()
+    rest = (attempt_budgets(feed, attempt), [f"{name} {value}" for name, value in named if value])
+    facts += [Paragraph("  ".join(each), DIM) for each in rest if each]
     no_log = [] if badge == standing.STARTING else [Paragraph(f"log {UNAVAILABLE}", DIM)]
     return Panel(str(run.key), badge, facts, feed.tail(attempt) or no_log)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from watchbill.console.app import standing
+from watchbill.console.app.costs import campaign_total
 from watchbill.console.app.estimate import seconds_left
 from watchbill.console.app.feed import Feed
 from watchbill.console.app.terms import time_left
@@ -44,7 +45,7 @@ def typical_attempt_sec(ledger: Ledger) -> float | None:
 def progress(feed: Feed, typical_sec: float | None) -> Progress:
     ledger, runs = feed.ledger, run_counts(feed.ledger)
     gate = (len(ledger.verdicts), len(ledger.verdicts) + len(ledger.ungated)) if ledger.ungated else None
-    return Progress(runs, gate, _time(feed, runs, typical_sec))
+    return Progress(runs, gate, _time(feed, runs, typical_sec), campaign_total(feed))
 
 
 def alerts(feed: Feed) -> list[Paragraph]:

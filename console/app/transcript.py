@@ -7,7 +7,10 @@ from pydantic import ValidationError
 
 from watchbill.console.app.logfiles import LineFile
 from watchbill.console.app.loglines import topical
+from watchbill.console.app.wording import UNAVAILABLE
 from watchbill.protocols import events
+from watchbill.protocols.metering import ModelCall
+from watchbill.protocols.spending import short_count
 from watchbill.state.narration import narrate_event
 from watchbill.widgets.ink import ASIDE, BAD, BOLD, DIM, span
 from watchbill.widgets.prose import Paragraph
@@ -48,6 +51,9 @@ def _present(line: str, blind: bool) -> list[Paragraph]:
             call = topical(when, "tool", f"{event.title} ({event.status})", _STATUS_TONES.get(event.status))
             parts = (("in", _input(event)), ("out", event.output))
             return _by(event.child, [call, *(_under(when, name, text.strip("\n")) for name, text in parts if text)])
+        case ModelCall(failure=None):
+            tokens = short_count(event.tokens.total) if event.tokens else UNAVAILABLE
+            return [topical(when, "model", f"{event.served or event.route}, tokens {tokens}", DIM)]
         case _:
             told = narrate_event(event, blind)
             return [topical(when, told.topic, told.text.rstrip("\n"))] if told else []

@@ -38,8 +38,10 @@ blind = {blind}
 datasets = [{{ path = "tasks" }}]
 sandbox = {{ kind = "local" }}
 limits = {{ agent_sec = 3000, infra_retries = 1 }}
-arms.goal = {{ agent = "acp", command = ["agent"] }}
-arms.plan = {{ agent = "acp", command = ["agent"], mode = "plan" }}
+
+[arms]
+goal = {{ agent = "acp", command = ["agent"] }}
+plan = {{ agent = "acp", command = ["agent"], mode = "plan" }}
 
 [[approvals]]
 name = "first-plan"
@@ -69,14 +71,14 @@ SENDS = {
 class Stage:
     """Plays the runner's part, lock included. `at` is the time of whatever is written next."""
 
-    def __init__(self, base: Path, instructions: dict[str, str], name="pilot", repetitions=1, gate=False, blind=False):
+    def __init__(self, base: Path, instructions: dict[str, str], more: str = "", **settings):
         for task, instruction in instructions.items():
             (base / "tasks" / task / "tests").mkdir(parents=True)
             for path, text in (("task.toml", ""), ("instruction.md", instruction), ("tests/test.sh", "true\n")):
                 (base / "tasks" / task / path).write_text(text)
         file = base / "campaign.toml"
-        values = {"name": name, "repetitions": repetitions, "gate": gate, "blind": blind}
-        file.write_text(CAMPAIGN.format_map({key: json.dumps(value) for key, value in values.items()}))
+        values = {"name": "pilot", "repetitions": 1, "gate": False, "blind": False} | settings
+        file.write_text(CAMPAIGN.format_map({key: json.dumps(value) for key, value in values.items()}) + more)
         self.folder = CampaignDir(base / "out")
         self.at = NOW - timedelta(hours=3)
         self._lock = freeze(self.folder, resolve(file, Selection()), file, Settings(concurrency=6), {})

@@ -1,6 +1,22 @@
 from watchbill.protocols import events
+from watchbill.protocols.metering import ModelCall, Tokens
+from watchbill.protocols.spending import Spend
+from watchbill.state import commands
 
 from .driving import LARGE, at_stage
+
+METERED = """
+[models.main]
+api = "anthropic"
+base_url = "https://models.example.org"
+name = "small"
+key_env = "MODEL_KEY"
+
+[arms.metered]
+agent = "acp"
+command = ["agent"]
+model = "main"
+"""
 
 
 def append(path, *lines):
@@ -93,3 +109,18 @@ async def test_a_queued_run_opens_and_picks_up_its_first_attempt(staged):
         assert "This run has not started." in await seat.press("3", "enter")
         stage.start("one/goal/1")
         assert "phase    setup" in await seat.tick()
+
+
+async def test_metered_calls_show_as_tokens_and_spend(staged, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", "unused")
+    stage = staged(more=METERED)
+    stage.obey(commands.Set(max_tokens=2_000_000))
+    attempt, tokens = stage.start("one/metered/1"), Tokens(input=180_000, output=4_000)
+    stage.record(attempt, ModelCall(route="main", served="small", tokens=tokens))
+    stage.status(attempt, spend=Spend(calls=1, tokens_at_least=tokens, priced=False), served="small")
+    async with at_stage(stage) as seat:
+        assert "184k/2.0M tokens" in seat.text
+        stage.status(attempt, spend=Spend(calls=2, tokens_at_least=tokens, usd_at_least=1.12, counted=False))
+        assert ">$1.12" in (await seat.tick()).splitlines()[1]
+        screen = await seat.press("enter", "2")
+        assert "tokens >184k   spend >$1.12" in screen and "small, tokens 184k" in screen

@@ -63,6 +63,17 @@ async def test_a_full_wall_scrolls_and_survives_any_size(staged):
         assert all(str(attempt.run.key) in seat.text for attempt in attempts)
 
 
+async def test_a_long_task_name_never_hides_the_arm_or_the_repetition(staged):
+    task = "obsidian-linter-auto-table-of-contents-with-nested-headings"
+    stage = staged({task: "Do it."})
+    stage.seal(stage.start(f"{task}/goal/1"), 1)
+    stage.ask(stage.start(f"{task}/plan/1"), "A plan.")
+    async with at_stage(stage, (70, 24)) as seat:
+        for keys, wanted in (("1", "s/plan/1"), ("4", "s/plan/1"), ("a", "s/plan/1"), ("escape 6", "s/goal/1")):
+            assert wanted in await seat.press(*keys.split()), keys
+        assert "s > goal > rep 1" in await seat.press("enter")
+
+
 async def test_a_panel_follows_its_log(staged):
     stage = staged()
     attempt = stage.start("one/goal/1")

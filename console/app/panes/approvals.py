@@ -16,7 +16,7 @@ from watchbill.widgets.table import Column, Table
 COLUMNS = (
     Column("EXPIRES", 8, right=True),
     Column("KIND", 10),
-    Column("RUN", 24, grows=True),
+    Column("RUN", 24, grows=True, names=True),
     Column("WAITED", 6, right=True),
     Column("RULE", 16, needs=110),
     Column("ON EXPIRY", 24, needs=130),

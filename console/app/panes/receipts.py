@@ -15,7 +15,7 @@ from watchbill.widgets.table import Column, Table
 COLUMNS = (
     Column("TIME (UTC)", 14),
     Column("BY", 10),
-    Column("WHAT", 36, grows=True),
+    Column("WHAT", 36, grows=True, names=True),
     Column("STATE", 9),
     Column("RULE", 16, needs=110),
     Column("NOTE", 20, grows=True, needs=130),

@@ -18,7 +18,7 @@ from watchbill.widgets.table import Column, Table
 from watchbill.widgets.tally import TallyTable
 
 COLUMNS = (
-    Column("RUN", 21, grows=True),
+    Column("RUN", 21, grows=True, names=True),
     Column("OUTCOME", 19),
     Column("DECLARED", 8),
     Column("ACCEPTED", 8),

@@ -3,11 +3,14 @@
 from textual.app import ComposeResult
 
 from watchbill.console.app import activity, standing
+from watchbill.console.app.costs import spend_of
 from watchbill.console.app.feed import Feed
 from watchbill.console.app.panes.base import Memo, Pane, none_match
 from watchbill.console.app.wording import admits
+from watchbill.protocols.spending import cost_text, tokens_text
+from watchbill.protocols.text import duration
 from watchbill.state.entries import Run
-from watchbill.widgets.ink import DIM, Part, fit, row, span
+from watchbill.widgets.ink import Part, fit, row
 from watchbill.widgets.panel import Preview
 from watchbill.widgets.prose import clipped
 from watchbill.widgets.table import Column, Table
@@ -27,7 +30,7 @@ class RunsPane(Pane):
         self.main = self.table = Table[Run]()
         self.preview = Preview()
         self._at_rest = Memo[tuple[list[Run], list[Run]]]()
-        self._names = Memo[list[Column]]()
+        self._fitted = Memo[list[Column]]()
 
     def compose(self) -> ComposeResult:
         yield self.table
@@ -68,27 +71,32 @@ class RunsPane(Pane):
     def _columns(self) -> list[Column]:
         ledger = self.feed.ledger
         return [
-            *self._names.get((ledger.version, bool(ledger.ungated), self.size.width), self._name_columns),
-            Column("REP", 3, right=True),
-            Column("AGENT TIME", 11 if self.size.width < 100 else 15, right=True),
-            Column("TRY", 3, needs=100, right=True),
-            Column("TOKENS", 6, needs=100, right=True),
-            Column("HOST", 12, needs=125),
+            *self._fitted.get((ledger.version, bool(ledger.ungated), self.app.size.width), self._fitted_columns),
+            Column("TOKENS", 6, needs=95, right=True),
+            Column("SPEND", 7, needs=100, right=True),
+            Column("TRY", 3, needs=115, right=True),
+            Column("HOST", 12, needs=135),
             # One column, so that a long verdict can use the room that a live run gives to its activity.
             Column(f"{'STATE':<{STATE_WIDTH}}  LAST ACTIVITY", 8, grows=True),
         ]
 
-    def _name_columns(self) -> list[Column]:
-        ledger, width = self.feed.ledger, self.size.width
+    def _fitted_columns(self) -> list[Column]:
+        ledger, width = self.feed.ledger, self.app.size.width
         arms = ["ARM", *ledger.protocol.arms, *(["gate:oracle"] if ledger.ungated or ledger.excluded else [])]
+        limits = [ledger.protocol.limits.agent_sec or task.agent_sec or 0 for task in ledger.protocol.tasks]
         return [
-            Column("TASK", min(max(map(len, ("TASK", *ledger.version.tasks))), width // 5)),
-            Column("ARM", min(max(map(len, arms)), width // 7)),
+            Column("TASK", min(max(map(len, ("TASK", *ledger.version.tasks))), width // 5), names=True),
+            Column("ARM", min(max(map(len, arms)), width // 7), names=True),
+            Column("REP", 3, right=True),
+            Column("AGENT TIME", max(2 * len(duration(max(limits))) + 1, 10), right=True),
         ]
 
     def _cells(self, run: Run) -> list[Part]:
         feed, last = self.feed, run.attempts[-1] if run.attempts else None
-        about = [activity.clock(feed, last), str(last.number), span("?", DIM), last.host] if last else [""] * 4
+        about = [""] * 5
+        if last:
+            spend = spend_of(feed, last)
+            about = [activity.clock(feed, last), tokens_text(spend), cost_text(spend), str(last.number), last.host]
         doing = clipped(activity.run_activity(feed, run))
         label = standing.run_badge(feed, run).label
         state = row(fit(label, max(label.cell_length, STATE_WIDTH)), "  ", doing)

@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
 
-from watchbill.console.app import activity, dossier, health, standing
+from watchbill.console.app import activity, costs, dossier, health, standing
 from watchbill.console.app.desk import Desk
 from watchbill.console.app.screens.base import tab_keys
 from watchbill.console.app.screens.browsing import BrowsingScreen
@@ -143,6 +143,8 @@ class AttemptScreen(BrowsingScreen):
             if rule.max is not None and rule.covers(self.run.key.arm, rule.on):
                 given = [each.receipt for each in attempt.requests if each.receipt and each.receipt.rule == rule.name]
                 budgets.append(f"{rule.name} {sum(each.decision != 'reject' for each in given)}/{rule.max}")
-        usage = [*activity.counts(self.feed, attempt), f"tokens {UNAVAILABLE}", f"spend {UNAVAILABLE}"]
+        usage = [*activity.counts(self.feed, attempt), *costs.attempt_budgets(self.feed, attempt)]
+        if status and status.served:
+            usage.append(f"model {status.served}")
         lines = [[*budgets, *usage]] if self.is_wide else [budgets, usage]
         return [Paragraph("   ".join(line), DIM) for line in lines]
