@@ -34,6 +34,8 @@ OUTCOMES = {
     "fail": judge(ending("completed"), Grade(reward=0)),
     "lost": judge(ending("infrastructure", "attempt_lost")),
 }
+HABITS = [["plan"] * 3, ["plan", *["permission"] * 3], ["plan", "question"], []]
+"""What each agent asks as soon as it starts, so that most examples have something to decide."""
 picks = st.integers(0, 11)
 
 
@@ -43,8 +45,9 @@ def pick(among, number):
 
 
 class Campaign(RuleBasedStateMachine):
-    @initialize(protocol=st.sampled_from(list(PROTOCOLS)))
-    def freeze(self, protocol):
+    @initialize(protocol=st.sampled_from(list(PROTOCOLS)), habit=st.sampled_from(HABITS))
+    def freeze(self, protocol, habit):
+        self.habit = habit
         self.now, self.head, self.written = datetime(2026, 1, 1, tzinfo=UTC), journal.Head(), []
         self.file = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
         self.events, self.read_to, self.delivered = {}, Counter(), Counter()
@@ -90,6 +93,13 @@ class Campaign(RuleBasedStateMachine):
             assert digest == self.ledger.version.digest, "an attempt starts under the version in force"
             self.commit(records.AttemptStarted(at=self.now, attempt=name, run=run.key, protocol=digest, host="h"))
             self.events[name] = []
+            self.ask(name, [] if run.is_gate else self.habit)
+            self.read_events(self.ledger.attempts[name])
+
+    def ask(self, attempt, kinds):
+        told = self.events[attempt]
+        for kind in kinds:
+            told.append(events.RequestRaised(number=len(told), kind=kind, digest="d", offered=["approve", "reject"]))
 
     @rule()
     def restart_runner(self):
@@ -110,9 +120,7 @@ class Campaign(RuleBasedStateMachine):
     @precondition(lambda self: self.ledger.in_flight)
     @rule(which=picks, kinds=st.lists(st.sampled_from(["plan", "permission", "question"]), min_size=1, max_size=3))
     def agent_asks(self, which, kinds):
-        told = self.events[pick(self.ledger.in_flight, which)]
-        for kind in kinds:
-            told.append(events.RequestRaised(number=len(told), kind=kind, digest="d", offered=["approve", "reject"]))
+        self.ask(pick(self.ledger.in_flight, which), kinds)
         self.run_a_pass()
 
     @precondition(lambda self: self.ledger.open_requests())
@@ -132,11 +140,14 @@ class Campaign(RuleBasedStateMachine):
                 ]
 
     @precondition(lambda self: self.ledger.requests)
-    @rule(which=picks, decision=st.sampled_from(["approve", "reject", "answer"]), late=st.sampled_from([0, 0, 61]))
-    def operator_decides(self, which, decision, late):
+    @rule(decision=st.sampled_from(["approve", "reject", "answer"]), late=st.sampled_from([0, 0, 61]))
+    def operator_decides_everything(self, decision, late):
         self.now += timedelta(seconds=late)
-        for request in (pick(self.ledger.open_requests() or self.ledger.requests.values(), which),) * 2:
-            self.give(commands.Decide(request=request.id, decision=decision))
+        for request in list(self.ledger.requests):
+            command = commands.Decide(request=request, decision=decision)
+            with suppress(Refusal):
+                self.commit(rule_on(command, self.ledger, OPERATOR, self.now))
+        self.run_a_pass()
 
     @precondition(lambda self: self.ledger.in_flight)
     @rule(which=picks, how=st.sampled_from([*OUTCOMES, "lost"]))
@@ -221,4 +232,19 @@ class Campaign(RuleBasedStateMachine):
 
 
 TestCampaign = Campaign.TestCase
-TestCampaign.settings = settings(max_examples=60, stateful_step_count=40)
+TestCampaign.settings = settings(max_examples=80, stateful_step_count=25)
+
+
+def test_a_run_that_an_amendment_drops_is_final_until_another_plans_it_again():
+    machine = Campaign()
+    machine.freeze("strict", habit=[])
+    (dropped,) = (each.run for each in machine.ledger.in_flight.values() if each.run.key.arm == "two")
+    machine.operator_steers(commands.Stop(now=True))
+    machine.operator_amends("lenient")
+    while machine.ledger.in_flight:
+        machine.attempt_ends(0, "lost")
+    assert (result_view(dropped).final, result_view(dropped).cause) == (True, "interrupted")
+
+    machine.operator_amends("strict")
+    machine.teardown()
+    assert (result_view(dropped).attempts, result_view(dropped).amendment) == (2, 2)
