@@ -1,8 +1,8 @@
 """The last patch that DSH is given: it leaves an arm only its own mechanism, and applies the arm's settings.
 
 In the web profile an agent's tools are rows inside a preset, where no patch reaches them. So the preset is declared
-anew, from the configuration that DSH itself prints. That keeps DSH's prompts out of this package, and no patch of an
-arm's can undo the isolation.
+anew, from the configuration that DSH itself prints. That keeps DSH's prompts out of this package, and puts the
+isolation on top of the arm's own patches.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from watchbill.protocols.campaign import Arm
-from watchbill.runner.agents.acp_shapes import table, tables
+from watchbill.runner.agents.acp_shapes import table, tables, text
 from watchbill.runner.agents.dsh.states import WITH_GOAL, WITH_PLAN
 
 Row = dict[str, Any]
@@ -63,10 +63,10 @@ def last_patch(arm: Arm, models: Sequence[str], rows: list[Row], patches: list[R
     preset = dict(table(outer[f"preset-{PRESET}"].get("config")))
     inner = {row.get("id"): row for row in _nested(preset.get("plugins"))}
     for patch in (each for each in patches if "insert" not in each):
-        if patch.get("id") not in outer | inner:
+        if (name := text(patch.get("id"))) not in outer | inner:
             # DSH would only warn, and the arm would be measured as an ablation that it is not.
-            raise Unfit(f"a patch names `{patch.get('id')}`, which is no row of DSH's configuration")
-        inner.get(patch.get("id"), {}).update(patch)
+            raise Unfit(f"a patch names `{name}`, which is no row of DSH's configuration")
+        inner.get(name, {}).update(patch)
     foreign = _foreign(arm)
     for name in foreign & inner.keys():
         inner[name]["disabled"] = True

@@ -28,7 +28,7 @@ async def prepare(stage: Stage) -> list[str]:
     composed = read_rows(await _output(stage, [*argv, "--dump-config"]))
     patches = [row for patch in stage.patches for row in read_rows(await _output(stage, ["cat", patch]))]
     last = f"{stage.env['DSH_HOME']}/arm.json"
-    await stage.put(last, json.dumps(last_patch(stage.arm, stage.model_names, composed, patches)).encode())
+    await stage.put(last, json.dumps(last_patch(stage.arm, stage.model_names, composed, patches), default=str).encode())
     return [*argv, "--patch", last, "--no-open", "--host", "127.0.0.1", "--port", "0"]
 
 

@@ -29,6 +29,8 @@ class Log:
     task: Json = field(default_factory=dict)
     """The Task Supervisor's latest record of its task."""
     reviewers: set[str] = field(default_factory=set)
+    arguments: dict[str, str] = field(default_factory=dict)
+    """Of each tool call that is open."""
     _asking: dict[str, str] = field(default_factory=dict)
 
     def take(self, event: Json) -> None:
@@ -44,10 +46,13 @@ class Log:
                 self.jobs.add(text(data.get("jobId")))
             case "job/settled":
                 self.jobs.discard(text(data.get("jobId")))
-            case "tool/call" if data.get("name") in _ASKING_TOOLS:
-                self._asking[text(data.get("callId"))] = text(data.get("callId"))
+            case "tool/call":
+                call = text(data.get("callId"))
+                self.arguments[call] = text(data.get("arguments"))
+                self._asking |= {call: call} if data.get("name") in _ASKING_TOOLS else {}
             case "tool/result":
                 result = table(data.get("message"))
+                self.arguments.pop(text(result.get("toolCallId")), None)
                 self._replied(result.get("toolCallId"), result.get("isError") is True, words(result))
             case "approval/asked":
                 self._asking[text(data.get("id"))] = text(data.get("callId"))

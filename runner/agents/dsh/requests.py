@@ -19,10 +19,10 @@ class Request:
     """Takes the replies logged since the delivery. DSH acknowledges even an answer that it ignores."""
 
 
-def request_of(frame: Json) -> Request | None:
+def request_of(frame: Json, log: Log) -> Request | None:
     asked = table(frame.get("request"))
     if frame.get("event") == "approval/request":
-        return _permission(asked)
+        return _permission(asked, log.arguments.get(text(asked.get("callId")), ""))
     if frame.get("event") != "user-questions/request":
         return None
     questions = tables(asked.get("questions"))
@@ -70,14 +70,14 @@ def _questions(questions: list[Json]) -> Request:
     return Request(RequestBody(kind="question", text=wording, via="question", sends=sends), answer, shown)
 
 
-def _permission(asked: Json) -> Request:
+def _permission(asked: Json, arguments: str) -> Request:
     def answer(delivery: Delivery) -> str:
         return "allowed-once" if delivery.decision == "approve" else "rejected"
 
     def shown(delivery: Delivery, replies: list[Reply], log: Log) -> bool:
         return any((reply.call, reply.text) == (text(asked.get("callId")), answer(delivery)) for reply in replies)
 
-    wording = f"{text(asked.get('toolName'))}: {text(asked.get('reason'))}"
+    wording = f"{text(asked.get('toolName'))}: {text(asked.get('reason'))}\n\n{arguments}".strip()
     sends: dict[Decision, str] = {"approve": "the outcome `allowed-once`", "reject": "the outcome `rejected`"}
     return Request(RequestBody(kind="permission", text=wording, via="approval request", sends=sends), answer, shown)
 
@@ -89,11 +89,12 @@ def proposal(task: Json) -> str | None:
     return text([task.get(key) for key in ("id", "requirementsVersion", "planVersion")])
 
 
-def supervisor_request(task: Json, latest: Callable[[], Json]) -> Request:
-    """The plugin has no way to reject a plan. It refuses an approval for any but the `latest` revision."""
+def supervisor_request(log: Log) -> Request:
+    """The plugin has no way to reject a plan. It refuses an approval for any but the task's latest revision."""
+    task = log.task
 
     def answer(delivery: Delivery) -> Json:
-        return {"action": "approve", "taskId": task.get("id"), "revision": latest().get("revision")}
+        return {"action": "approve", "taskId": task.get("id"), "revision": log.task.get("revision")}
 
     def shown(delivery: Delivery, replies: list[Reply], log: Log) -> bool:
         return (log.task.get("id"), log.task.get("approvedPlanVersion")) == (task.get("id"), task.get("planVersion"))

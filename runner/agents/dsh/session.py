@@ -18,7 +18,7 @@ from watchbill.runner.agents.dsh.transcript import Transcript
 from watchbill.runner.agents.dsh.web import LOST, Refused, Web
 from watchbill.runner.agents.stage import Stage
 
-_HOST = "$events"
+_HOST, _PANEL = "$events", "/api/task-supervisor?sessionId="
 _QUIET_SEC = 0.5
 _WHOLE_HISTORY = 1_000_000
 
@@ -31,7 +31,7 @@ class Session:
         self._addresses: dict[str, Json] = {}
         self._followed: set[str] = set()
         self._running: set[str] = set()
-        self._id = self._client = ""
+        self._id = self._client = self._failed_look = ""
         self._proposal: str | None = None
         self._job_deadline: float | None = None
 
@@ -43,7 +43,7 @@ class Session:
                 if frame := await self._web.receive(_QUIET_SEC):
                     await self._take(frame)
                 self._docket.review()
-                if frame is None and not self._running and (end := await self._look()):
+                if not (frame or self._running or self._docket.waiting) and (end := await self._look()):
                     return end
         finally:
             await self._docket.close()
@@ -106,12 +106,12 @@ class Session:
                 self._logged(stream, event)
 
     async def _announced(self, value: Json) -> None:
-        name = text(value.get("eventId"))
+        name, asker = text(value.get("eventId")), self._logs[text(value.get("agentId")) or self._id]
         match value.get("type"), value.get("event"), value.get("args"):
             case "ready", _, _:
                 self._client = text(value.get("clientId"))
-            case "waterfall", _, _ if request := request_of(value):
-                self._docket.open(name, request, self._logs[text(value.get("agentId"))], partial(self._answer, name))
+            case "waterfall", _, _ if request := request_of(value, asker):
+                self._docket.open(name, request, asker, partial(self._answer, name))
             case "cancel", _, _:
                 self._docket.withdraw(name)
             case "emit", "api-session/added", [{"sessionId": str(session)} as added] if session != self._id:
@@ -150,28 +150,36 @@ class Session:
         outcome = {"kind": "result", "value": answer}
         await self._web.call("$events/result", clientId=self._client, eventId=name, outcome=outcome)
 
+    async def _approve_task(self, name: str, answer: object) -> None:
+        try:
+            await self._web.fetch(_PANEL + self._id, answer)
+        except Refused:
+            # A plan that has changed meanwhile will be a request of its own.
+            if proposal(self._logs[self._id].task) == name:
+                raise
+
     async def _look(self) -> Ending | None:
         """With all quiet, ask DSH how things stand. The list comes last: it shows that nothing moved meanwhile."""
-        log, panel = self._logs[self._id], f"/api/task-supervisor?sessionId={self._id}"
-        if self._docket.waiting:
-            return None
+        log = self._logs[self._id]
         try:
-            if self._mode == "supervisor":
-                controller = await self._web.fetch(panel)
-            else:
-                controller = await self._web.call("goals/get", agentId=self._id) if self._mode != "plan" else {}
+            controller = await self._controller()
             if not states.at_rest(await self._web.call("session/list", _request={}), self._id, log):
                 return None
-        except LOST as error:
-            self._stage.recorder.note(f"a look at DSH's state failed, and will be repeated: {error!r}")
+        except (*LOST, Refused) as error:
+            if str(error) != self._failed_look:
+                self._stage.recorder.note(f"a look at DSH's state failed, and will be repeated: {error}")
+            self._failed_look = str(error)
             return None
-        if (name := proposal(log.task)) and "approve" in controller.get("actions", ()):
+        if (name := proposal(log.task)) and "approve" in (controller.get("actions") or ()):
             self._proposal = name
-            request = supervisor_request(log.task, lambda: log.task)
-            self._docket.open(name, request, log, partial(self._web.fetch, panel))
-        return states.conclusion(
-            states.Standing(self._mode, log, controller, self._docket.plan_decision, self._awaits_jobs())
-        )
+            self._docket.open(name, supervisor_request(log), log, partial(self._approve_task, name))
+        standing = states.Standing(self._mode, log, controller, self._docket.plan_decision, self._awaits_jobs())
+        return states.conclusion(standing)
+
+    async def _controller(self) -> Json:
+        if self._mode in states.WITH_GOAL:
+            return await self._web.call("goals/get", agentId=self._id)
+        return await self._web.fetch(_PANEL + self._id) if self._mode == "supervisor" else {}
 
     def _awaits_jobs(self) -> bool:
         if self._job_deadline is None:

@@ -1,0 +1,2 @@
+#!/bin/bash
+echo 'from calendar import isleap as is_leap' > leap.py

@@ -1,0 +1,2 @@
+#!/bin/bash
+printf 'def count_words(text):\n    return len(text.split())\n' > words.py

@@ -1,0 +1,3 @@
+- insert:
+    - id: task-supervisor
+      name: stand-in-supervisor
