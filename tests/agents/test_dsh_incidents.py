@@ -10,13 +10,14 @@ from support.dsh import PATIENCE_SEC, PROPOSE, WORK, bash, scenario, trial_of
 
 pytestmark = [pytest.mark.ci, pytest.mark.xdist_group("dsh-incidents"), pytest.mark.timeout(PATIENCE_SEC)]
 CLAIM = {"say": "It is all done."}
+AFTER_THE_TURN = """until grep -rqs '^{"type":"turn/end"' "$WATCHBILL_LOGS/agent"; do sleep 0.1; done"""
 
 trial = trial_of(
     {
         "output-limit": scenario("goal", WORK, {"say": "Now I will", "stop": "max_tokens"}),
         "bad-gateway": scenario("goal", {"status": 502}, patches=["one-retry.yml"]),
         "still-queued": scenario(
-            "plan", PROPOSE, bash(f"sleep 5; {SOLVE}", run_in_background=True), CLAIM, {"status": 400}
+            "plan", PROPOSE, bash(f"{AFTER_THE_TURN}; sleep 3; {SOLVE}", run_in_background=True), CLAIM, {"status": 400}
         ),
     },
     files={"one-retry.yml": "- {id: llm-deepseek, config: {retryPolicy: {mode: normal, maxRetries: 1}}}"},

@@ -10,8 +10,9 @@ from watchbill.protocols.prices import Model
 from watchbill.runner.agents.dsh.composition import Unfit, last_patch, read_rows
 from watchbill.runner.agents.dsh.log import Log, own_events
 from watchbill.runner.agents.dsh.requests import proposal, request_of, supervisor_request
-from watchbill.runner.agents.dsh.states import Standing, at_rest, conclusion, job_patience
+from watchbill.runner.agents.dsh.states import RECOVERY_SEC, Standing, at_rest, conclusion
 from watchbill.runner.attempt.orders import Delivery
+from watchbill.state.evidence import Budget
 from watchbill.state.profiles import load_profile
 
 ARMED, DISARMED = ({"phase": "active", "activation": each} for each in ("armed", "disarmed"))
@@ -89,10 +90,18 @@ def test_a_plan(decision, events, expected):
     assert concluded("plan", events, plan_decision=decision) == expected
 
 
-def test_a_server_left_running_delays_a_completion_but_never_costs_it():
-    assert concluded("plan", [JOB, end()], plan_decision="approve", awaits_jobs=False) == "completed"
-    assert job_patience(900, None) < 900
-    assert job_patience(900, 30) < 30
+@pytest.mark.parametrize(
+    ("silent_sec", "used_sec", "expected"), [(400, 500, None), (450, 500, "completed"), (20, 985, "completed")]
+)
+def test_a_server_left_running_delays_a_completion_but_never_costs_it(silent_sec, used_sec, expected):
+    budget = Budget(agent_sec=1000, idle_sec=900, used_sec=used_sec)
+    assert concluded("plan", [JOB, end()], plan_decision="approve", silent_sec=silent_sec, budget=budget) == expected
+
+
+def test_an_armed_supervisor_that_leaves_a_broken_turn_lying_has_stalled():
+    events = [task("active"), end("max-tokens")]
+    assert concluded("supervisor", events, {"armed": True}, silent_sec=1) is None
+    assert concluded("supervisor", events, {"armed": True}, silent_sec=RECOVERY_SEC) == "max_tokens"
 
 
 def test_a_team_needs_both_its_plan_and_its_goal():

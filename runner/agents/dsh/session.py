@@ -33,7 +33,7 @@ class Session:
         self._running: set[str] = set()
         self._id = self._client = self._failed_look = ""
         self._proposal: str | None = None
-        self._job_deadline: float | None = None
+        self._logged_at = time.monotonic()
 
     async def run(self) -> Ending:
         try:
@@ -138,7 +138,7 @@ class Session:
     def _logged(self, session: str, event: Json) -> None:
         log = self._logs[session]
         log.take(event)
-        self._job_deadline = None
+        self._logged_at = time.monotonic()
         self._stage.clock.heard()
         self._transcript.take(event, None if session == self._id else one_line(session))
         for reviewer in log.reviewers:
@@ -160,7 +160,7 @@ class Session:
 
     async def _look(self) -> Ending | None:
         """With all quiet, ask DSH how things stand. The list comes last: it shows that nothing moved meanwhile."""
-        log = self._logs[self._id]
+        log, silent_sec, budget = self._logs[self._id], time.monotonic() - self._logged_at, self._stage.clock.budget()
         try:
             controller = await self._controller()
             if not states.at_rest(await self._web.call("session/list", _request={}), self._id, log):
@@ -173,17 +173,10 @@ class Session:
         if (name := proposal(log.task)) and "approve" in (controller.get("actions") or ()):
             self._proposal = name
             self._docket.open(name, supervisor_request(log), log, partial(self._approve_task, name))
-        standing = states.Standing(self._mode, log, controller, self._docket.plan_decision, self._awaits_jobs())
+        standing = states.Standing(self._mode, log, controller, self._docket.plan_decision, silent_sec, budget)
         return states.conclusion(standing)
 
     async def _controller(self) -> Json:
         if self._mode in states.WITH_GOAL:
             return await self._web.call("goals/get", agentId=self._id)
         return await self._web.fetch(_PANEL + self._id) if self._mode == "supervisor" else {}
-
-    def _awaits_jobs(self) -> bool:
-        if self._job_deadline is None:
-            budget = self._stage.clock.budget()
-            left = budget.agent_sec - budget.used_sec if budget.agent_sec else None
-            self._job_deadline = time.monotonic() + states.job_patience(budget.idle_sec or 0, left)
-        return time.monotonic() < self._job_deadline

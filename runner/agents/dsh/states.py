@@ -5,13 +5,18 @@ a review is prepared, and a Goal that has stopped for good still shows as active
 """
 
 from dataclasses import dataclass, field
+from math import inf
 
 from watchbill.protocols.outcomes import Ending, ending
 from watchbill.protocols.text import one_line
 from watchbill.runner.agents.acp_shapes import Json, table, tables, text
 from watchbill.runner.agents.dsh.log import Log
+from watchbill.runner.agents.dsh.requests import proposal
+from watchbill.state.evidence import Budget
 
 WITH_PLAN, WITH_GOAL = ("plan", "team"), ("goal", "team")
+RECOVERY_SEC = 30
+"""How long an armed supervisor has to take up a turn that broke off."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,9 @@ class Standing:
     """The live state of the Goal, or of the Task Supervisor. The log does not show whether either will go on."""
     plan_decision: str | None = None
     """The last decision on a plan that the log bore out."""
-    awaits_jobs: bool = True
+    silent_sec: float = 0
+    """Since any session last logged an event."""
+    budget: Budget = field(default_factory=Budget)
 
 
 def at_rest(listing: Json, main: str, log: Log) -> bool:
@@ -43,7 +50,7 @@ def conclusion(standing: Standing) -> Ending | None:
     if log.queued and not _broken_turn(log):
         return None
     if standing.mode == "supervisor":
-        return _of_supervisor(standing.controller, log)
+        return _of_supervisor(standing.controller, log, standing.silent_sec)
     end = _of_goal(standing.controller, log) if standing.mode in WITH_GOAL else _of_plan(standing)
     if end is None or end.termination != "completed" or standing.mode not in WITH_PLAN:
         return end
@@ -54,19 +61,17 @@ def conclusion(standing: Standing) -> Ending | None:
     return end
 
 
-def job_patience(idle_sec: float, time_left: float | None) -> float:
-    """How long to wait on a background job, whose end would wake the agent.
-
-    A server never ends, so the wait stops well short of any limit that would take the agent's completion away.
-    """
-    return min(idle_sec, idle_sec if time_left is None else time_left) / 2
-
-
 def _of_plan(standing: Standing) -> Ending | None:
     log = standing.log
     if broken := _broken_turn(log):
         return broken
-    return None if log.turn_end is None or (log.jobs and standing.awaits_jobs) else ending("completed")
+    return None if log.turn_end is None or (log.jobs and _may_wait(standing)) else ending("completed")
+
+
+def _may_wait(standing: Standing) -> bool:
+    """A background job's end would wake the agent. A server never ends, so the wait stops half-way to any limit."""
+    budget, silent = standing.budget, standing.silent_sec
+    return silent < min((budget.idle_sec or inf) / 2, (budget.agent_sec or inf) - budget.used_sec)
 
 
 def _of_goal(goal: Json, log: Log) -> Ending | None:
@@ -84,7 +89,7 @@ def _of_goal(goal: Json, log: Log) -> Ending | None:
     return _broken_turn(log) or ending("no_progress", "goal_stalled", f"the Goal is {shown}, and no round will follow")
 
 
-def _of_supervisor(controls: Json, log: Log) -> Ending | None:
+def _of_supervisor(controls: Json, log: Log, silent_sec: float) -> Ending | None:
     task = log.task
     phase, reason = text(task.get("phase")), text(task.get("pauseReason"))
     if phase == "complete":
@@ -102,8 +107,10 @@ def _of_supervisor(controls: Json, log: Log) -> Ending | None:
         if reason == "review-fault":
             return ending("agent_error", "review_fault", said)
         return _broken_turn(log) or ending("no_progress", "supervisor_paused", said)
-    if task.get("enabled") and phase != "cleared" and (phase == "awaiting-approval" or controls.get("armed")):
+    if proposal(task):
         return None
+    if task.get("enabled") and phase != "cleared" and controls.get("armed"):
+        return _broken_turn(log) if silent_sec >= RECOVERY_SEC else None
     said = one_line(f"the supervisor's task is {phase or 'missing'}, and nothing will carry it on")
     return _broken_turn(log) or ending("no_progress", "supervisor_stalled", said)
 
