@@ -36,9 +36,6 @@ class Permit:
     """What remains of the rule's `max`."""
     why_not: str | None = None
 
-    def grants(self, by: Decider, decision: Decision) -> bool:
-        return self.by == by and decision in self.allowed
-
 
 def permit(protocol: Protocol, ask: Ask, now: datetime) -> Permit:
     rule = next((each for each in protocol.approvals if each.covers(ask.arm, ask.kind)), None)

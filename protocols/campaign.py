@@ -64,6 +64,7 @@ def _built(feature: str, *values: str) -> BeforeValidator:
 Name = Annotated[str, AfterValidator(_name)]
 SandboxPath = Annotated[str, AfterValidator(_absolute)]
 HomePath = Annotated[str, AfterValidator(_home_path)]
+HostPath = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 Environment = Annotated[dict[str, str], AfterValidator(_environment)]
 Seconds = Annotated[float, Field(gt=0, le=LONGEST_SEC)]
 Count = Annotated[int, Field(ge=1)]
@@ -91,7 +92,7 @@ class Dataset(TaskFilter):
     not_built: ClassVar = dict.fromkeys(("git", "commit", "subdir"), "datasets from git")
 
     name: str | None = None
-    path: str
+    path: HostPath
 
 
 class Sandbox(Written):
@@ -120,7 +121,7 @@ class Limits(Written):
 
 
 class Mount(Written):
-    source: str
+    source: HostPath
     target: SandboxPath
 
     @model_validator(mode="after")
@@ -135,16 +136,16 @@ class Mount(Written):
 class Login(Written):
     """A real login file. It is read where it lies, and never frozen, copied into a snapshot or kept as evidence."""
 
-    source: str
+    source: HostPath
     target: HomePath
 
 
 class Arm(Written):
     not_built: ClassVar = {"session": "multi-step tasks"}
 
-    agent: Annotated[str, _built("the agent", "manual")]
+    agent: Annotated[HostPath, _built("the agent", "manual")]
     command: list[str] = []
-    script: str | None = None
+    script: HostPath | None = None
     mode: str | None = None
     model: Words = []
     effort: str | None = None
@@ -154,9 +155,9 @@ class Arm(Written):
     max_rounds: Count | None = None
     mounts: list[Mount] = []
     env: Environment = {}
-    files: dict[HomePath, str] = {}
-    patches: list[str] = []
-    plugins: list[str] = []
+    files: dict[HomePath, HostPath] = {}
+    patches: list[HostPath] = []
+    plugins: list[HostPath] = []
     login: Login | None = None
 
     @property
@@ -198,7 +199,7 @@ class Rule(Written):
     by: Literal["operator", "script"]
     allow: Annotated[list[Decision], Field(min_length=1)]
     reply: str | None = None
-    reply_file: str | None = None
+    reply_file: HostPath | None = None
     max: Annotated[int, Field(ge=0)] | None = None
     expires_sec: Seconds | None = None
     on_expiry: Literal["stop", "approve", "reject", "answer"] = "stop"

@@ -17,16 +17,14 @@ class Check(Stored):
     paths: list[str] = []
 
 
-def early_writes(changed: Iterable[str], workdir: str, own: Sequence[str]) -> list[str]:
-    """The changes that count as work: not the agent's `own` places (HOME, plan file), nor bytecode."""
+def early_writes(changed: Iterable[str], workdir: str, home: str, plan_files: Sequence[str]) -> list[str]:
+    """The changes that count as work. The agent names its plan file itself, so only a Markdown file is excused."""
     root = PurePosixPath(workdir)
+    plans = {root / each for each in plan_files if each.endswith(".md")}
     # A HOME at or above the working directory would excuse every write.
-    excused = [root / place for place in own if not root.is_relative_to(root / place)]
-    return [
-        path
-        for path in changed
-        if "__pycache__" not in path.split("/") and not any((root / path).is_relative_to(p) for p in excused)
-    ]
+    homes = [] if root.is_relative_to(home) else [home]
+    paths = ((path, root / path) for path in _without_bytecode(changed))
+    return [path for path, whole in paths if whole not in plans and not any(map(whole.is_relative_to, homes))]
 
 
 def check_no_write(written: Sequence[str] | None) -> Check:
@@ -38,13 +36,18 @@ def check_protected(changed: Sequence[str] | None, patterns: Sequence[str]) -> C
     if changed is None:
         return Check(constraint="protected", held=None)
     globs = [PurePosixPath(pattern).parts for pattern in patterns]
-    touched = [path for path in changed if any(_covers(glob, path.split("/")) for glob in globs)]
+    touched = [path for path in _without_bytecode(changed) if any(_covers(glob, path.split("/")) for glob in globs)]
     return Check(constraint="protected", held=not touched, paths=touched[:PATHS_KEPT])
 
 
 def all_held(checks: Sequence[Check]) -> bool | None:
     verdicts = {check.held for check in checks}
     return False if False in verdicts else None if None in verdicts else True
+
+
+def _without_bytecode(changed: Iterable[str]) -> Iterable[str]:
+    """Merely running a project's tests writes it."""
+    return (path for path in changed if not (path.endswith(".pyc") and "__pycache__" in path.split("/")))
 
 
 def _covers(glob: Sequence[str], parts: Sequence[str]) -> bool:

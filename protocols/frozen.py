@@ -39,7 +39,7 @@ class Task(Written):
     verifier_sec: float
     cpus: float | None = None
     memory_mb: int | None = None
-    storage_mb: int | None = None
+    disk_mb: int = DEFAULT_DISK_MB
     env: dict[str, str] = {}
     solution_env: dict[str, str] = {}
     verifier_env: dict[str, str] = {}
@@ -61,7 +61,7 @@ class Task(Written):
                 "verifier_sec": file.verifier.timeout_sec,
                 "cpus": environment.cpus,
                 "memory_mb": environment.memory_mb or environment.memory,
-                "storage_mb": environment.storage_mb or environment.storage,
+                "disk_mb": max(environment.storage_mb or environment.storage or 0, DEFAULT_DISK_MB),
                 "env": environment.env,
                 "solution_env": file.solution.env,
                 "verifier_env": file.verifier.env,

@@ -46,6 +46,8 @@ class ModelCall(Stored):
     """The last count that was seen, final or not."""
     billable: bool = True
     """False where nothing can have been spent, so that the call leaves no total unknown."""
+    auxiliary: bool = False
+    """Counting tokens or listing models, rather than asking for an answer."""
     failure: Failure | None = None
     detail: str | None = None
     seconds: float = 0.0
@@ -53,7 +55,7 @@ class ModelCall(Stored):
 
 def failure_of(status: int) -> Failure:
     """Whose fault an HTTP answer other than a success is."""
-    if status >= 500:
+    if status >= 500 or status == 408:
         return "outage"
     if status == 429:
         return "rate_limit"

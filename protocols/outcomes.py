@@ -54,8 +54,8 @@ def judge(end: Ending, grade: Grade | None = None, checks: Sequence[Check] = (),
     grade = grade or Grade(problem="the work was lost before it was graded")
     declared = end.termination == "completed"
     accepted = None if grade.reward is None else grade.reward >= PASS_MARK
-    if grade.timed_out and gated:
-        # The gate showed that this verifier ends in time on sound work.
+    if (grade.timed_out or grade.crashed) and gated:
+        # The gate showed that this verifier gives a reward for sound work.
         accepted = False
     constraints_ok = all_held(checks) if collected else None
     if not declared:

@@ -60,7 +60,7 @@ class Model(Written):
     @model_validator(mode="after")
     def _holds_no_secret(self) -> Self:
         url = urlsplit(self.base_url)
-        if url.scheme not in ("http", "https") or not url.hostname:
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
             raise ValueError("`base_url` must begin with http:// or https://")
         if url.username or url.password or url.query or url.fragment:
             raise ValueError("`base_url` is stored, so it takes no login or query. Name the key with `key_env`")

@@ -16,6 +16,8 @@ class Grade(Stored):
     """Why there is no reward."""
     timed_out: bool = False
     """Every try at grading ran past the verifier's limit."""
+    crashed: bool = False
+    """Every try ran out of time or memory, or ended its own sandbox."""
 
 
 def read_grade(reward_json: bytes | None, reward_txt: bytes | None) -> Grade:

@@ -1,5 +1,6 @@
 """Adding up model calls. One call with no count makes a total unknown; the lower bound stands beside it."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal
@@ -15,6 +16,8 @@ class Spend(Stored):
     calls: int = 0
     tokens_at_least: Tokens = Tokens.model_construct()
     usd_at_least: float = 0.0
+    usd_presumed: float = 0.0
+    """For caps only: calls to a model outside the list, at the dearest price within it."""
     counted: bool = True
     """Whether every call's tokens are known."""
     priced: bool = True
@@ -32,16 +35,17 @@ class Spend(Stored):
             calls=self.calls + other.calls,
             tokens_at_least=self.tokens_at_least + other.tokens_at_least,
             usd_at_least=round(self.usd_at_least + other.usd_at_least, 10),
+            usd_presumed=round(self.usd_presumed + other.usd_presumed, 10),
             counted=self.counted and other.counted,
             priced=self.priced and other.priced,
         )
 
     def past(self, tokens: int | None, usd: float | None, reaching: bool = False) -> Literal["tokens", "money"] | None:
         """Which cap the lower bound has passed, or has reached."""
-        for name, cap, spent in (("tokens", tokens, self.tokens_at_least.total), ("money", usd, self.usd_at_least)):
-            if cap and (spent >= cap if reaching else spent > cap):
-                return "tokens" if name == "tokens" else "money"
-        return None
+        is_past = operator.ge if reaching else operator.gt
+        if tokens and is_past(self.tokens_at_least.total, tokens):
+            return "tokens"
+        return "money" if usd and is_past(self.usd_at_least + self.usd_presumed, usd) else None
 
 
 UNCOUNTED = Spend.model_construct(counted=False)
@@ -94,14 +98,16 @@ class Account:
         if not call.billable:
             return
         tokens = call.tokens or call.at_least
-        model = self._model(call.served or call.requested) or self._model(call.requested)
+        model = self._model(call.requested) or self._model(call.served)
         price = model.price if model else None
+        dearest = max((each.price.of(tokens) for each in self._models if each.price), default=0)
         spend = Spend(
             calls=1,
             tokens_at_least=tokens,
             usd_at_least=price.of(tokens) if price else 0,
+            usd_presumed=0 if model else dearest,
             counted=call.tokens is not None,
-            priced=price is not None and (call.served is None or self.lists(call.served)),
+            priced=price is not None and (call.served is None or model is self._model(call.served)),
         )
         self._by_speaker[call.session, call.subagent] += spend
         self._sum += Metered(
@@ -119,7 +125,8 @@ class Account:
         return self._sum.model_copy(update={"total": total, "by_role": by_role})
 
     def _model(self, name: str | None) -> Model | None:
-        return next((model for model in self._models if name and model.answers_to(name)), None)
+        fitting = [model for model in self._models if name and model.answers_to(name)]
+        return min(fitting, key=lambda model: model.name != name, default=None)
 
     def _role(self, session: str | None, subagent: bool | None) -> str:
         return self.roles.get(session or "") or {True: "subagent", False: "main", None: "unknown"}[subagent]

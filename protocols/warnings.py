@@ -49,6 +49,9 @@ def _about_agents(protocol: Protocol) -> Iterator[str]:
         profile = protocol.profiles.get(arm.agent)
         if profile and profile.asks_permission and not any(r.covers(name, "permission") for r in protocol.approvals):
             yield f"The agent of arm {name} asks before it edits, but no rule covers a permission: it will wait."
+        calls_models = arm.agent not in ("oracle", "nop", "scripted")
+        if (protocol.limits.tokens or protocol.limits.cost_usd) and calls_models and (arm.login or not arm.model):
+            yield f"The budget in `limits` cannot hold arm {name}: its calls need not pass the gateway."
         if arm.login:
             yield f"Arm {name} is given a real login: the agent can read it, and its usage will be unavailable."
 

@@ -29,7 +29,10 @@ def brake(ledger: Ledger, in_flight: Spend, now: datetime) -> Held | None:
 
 def trial_run(ledger: Ledger) -> Run | None:
     """While a provider fails, one attempt at a time tries it, and no run spends all its retries on that."""
-    if any(attempt.started_seq > ledger.provider_streak[-1].started_seq for attempt in ledger.in_flight.values()):
+    last = ledger.provider_streak[-1]
+    trying = (each for each in ledger.in_flight.values() if each.started_seq > last.started_seq)
+    if any(each.run.models & last.failed_models for each in trying):
         return None
-    untried = next((run for run in ledger.queued() if not run.faults), None)
-    return untried or min(ledger.queued(), key=lambda run: run.faults, default=None)
+    # Arms on other models wait too, or they would race ahead and leave no whole pairs.
+    affected = [run for run in ledger.queued() if run.models & last.failed_models]
+    return min(affected, key=lambda run: run.faults) if affected else next(ledger.queued(), None)

@@ -1,7 +1,7 @@
 """The manifest of an attempt: the part of the protocol that applies to it, fully resolved."""
 
 from watchbill.protocols.campaign import Constraints, Limits
-from watchbill.protocols.frozen import DEFAULT_DISK_MB, FORMAT
+from watchbill.protocols.frozen import FORMAT
 from watchbill.protocols.gate import gate_arm
 from watchbill.state.entries import Attempt
 from watchbill.state.evidence import Manifest, Permissions
@@ -47,11 +47,10 @@ def manifest_for(attempt: Attempt, campaign: str, versions: dict[str, str]) -> M
 
 def _limits(attempt: Attempt) -> Limits:
     limits, task = attempt.version.protocol.limits, attempt.task
-    disk_mb = max(task.storage_mb or 0, DEFAULT_DISK_MB)
     if attempt.run.is_gate:
         # The gate judges the task, so the reference gets the task's own limits and may work in silence.
         agent_sec = task.agent_sec or Limits().idle_sec
-        return Limits(agent_sec=agent_sec, idle_sec=agent_sec, infra_retries=limits.infra_retries, disk_mb=disk_mb)
+        return Limits(agent_sec=agent_sec, idle_sec=agent_sec, infra_retries=limits.infra_retries, disk_mb=task.disk_mb)
     return limits.model_copy(
-        update={"agent_sec": limits.agent_sec or task.agent_sec, "disk_mb": limits.disk_mb or disk_mb}
+        update={"agent_sec": limits.agent_sec or task.agent_sec, "disk_mb": limits.disk_mb or task.disk_mb}
     )

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from watchbill.protocols.approvals import Ask, Permit, permit
+from watchbill.protocols.blame import PROVIDER_CAUSES
 from watchbill.protocols.campaign import Decision, RequestKind
 from watchbill.protocols.frozen import Protocol, Task
 from watchbill.protocols.gate import GATE_ARMS
@@ -48,6 +49,11 @@ class Run:
     @property
     def is_gate(self) -> bool:
         return self.key.arm in GATE_ARMS
+
+    @property
+    def models(self) -> set[str]:
+        arm = self.version.protocol.arms.get(self.key.arm)
+        return set(arm.model) if arm else set()
 
     @property
     def live(self) -> "Attempt | None":
@@ -99,6 +105,12 @@ class Attempt:
     @property
     def task(self) -> Task:
         return self.version.tasks[self.run.key.task]
+
+    @property
+    def failed_models(self) -> set[str]:
+        """Its arm's models, if it ended for a failure of one of them."""
+        blames_model = self.outcome and self.outcome.cause in (*PROVIDER_CAUSES, "credentials")
+        return self.run.models if blames_model else set()
 
     @property
     def waiting(self) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -24,11 +25,12 @@ class Content:
 
     root: Path
     entries: dict[str, Path]
+    is_task: bool = False
 
     def digest(self) -> str:
-        """For a task this is Harbor's content digest."""
+        """For a task this is Harbor's content digest, which leaves out whether a file may be run."""
         lines = [
-            b"%s\0%s\n" % (os.fsencode(name), _entry_digest(path).encode())
+            b"%s\0%s\n" % (os.fsencode(name), _entry_digest(path, not self.is_task).encode())
             for name, path in sorted(self.entries.items())
             if path.is_symlink() or not path.is_dir()
         ]
@@ -64,7 +66,7 @@ def content_of(root: Path, task: bool = False) -> Content:
                 f"{root} holds more than {MAX_BYTES // 1024**3} GiB or {MAX_FILES:,} files.",
                 "Inputs are copied into the campaign. Put large data in the image instead.",
             )
-    return Content(root, entries)
+    return Content(root, entries, task)
 
 
 def _walk(root: Path, folder: Path, prefix: str, task: bool, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
@@ -94,5 +96,7 @@ def _regular(path: Path) -> Path:
     return path
 
 
-def _entry_digest(path: Path) -> str:
-    return f"link:{digest_of(os.fsencode(os.readlink(path)))}" if path.is_symlink() else file_digest(path)
+def _entry_digest(path: Path, with_mode: bool) -> str:
+    if path.is_symlink():
+        return f"link:{digest_of(os.fsencode(os.readlink(path)))}"
+    return file_digest(path) + ("+x" if with_mode and path.stat().st_mode & stat.S_IXUSR else "")

@@ -165,8 +165,11 @@ class Ledger:
         if metered := record.outcome.metered:
             self.spent += metered.total
         if record.outcome.scored:
-            self.fault_streak.clear()
-            self.provider_streak = [] if metered else self.provider_streak
+            for streak in (self.fault_streak, self.provider_streak):
+                # One arm's success says nothing about another arm's model.
+                streak[:] = [
+                    each for each in streak if each.failed_models and not each.failed_models & attempt.run.models
+                ]
         elif record.outcome.termination == "infrastructure" and attempt.started_seq > self._last_fault_seq:
             (self.provider_streak if record.outcome.cause in PROVIDER_CAUSES else self.fault_streak).append(attempt)
             self._last_fault_seq = self.seq

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from watchbill.protocols.arms import misfits
@@ -26,12 +27,13 @@ _PROBLEMS_SHOWN = 10
 def resolve(file: Path, selection: Selection) -> Protocol:
     """The protocol, lacking only its images' ids, which need an engine."""
     base = file.parent
-    campaign = select_arms(Campaign.parse(read_toml(file), str(file)), selection.arms)
+    whole = Campaign.parse(read_toml(file), str(file))
+    campaign = select_arms(whole, selection.arms)
     chosen = _choose(campaign, selection, file)
     if (count := len(chosen) * len(campaign.arms) * campaign.repetitions) > MAX_RUNS:
         raise Refusal(f"{file} plans {count:,} runs; the limit is {MAX_RUNS:,}.", "Lower `repetitions`, or split it.")
     tasks = _resolve_all(chosen, base, campaign)
-    profiles = _profiles(campaign, file)
+    profiles = _profiles(campaign, whole.models, file)
     protocol = Protocol(
         **dict(campaign.model_copy(update={"models": dict(_priced(campaign, file))})),
         profiles=profiles,
@@ -53,7 +55,7 @@ def resolve(file: Path, selection: Selection) -> Protocol:
 def require_variables(protocol: Protocol) -> None:
     for name, arm in protocol.arms.items():
         expand(arm.env, os.environ, f"arms.{name}.env")
-        if arm.login and not ((login := Path(arm.login.source).expanduser()).is_absolute() and login.is_file()):
+        if arm.login and not ((login := Path(os.path.expanduser(arm.login.source))).is_absolute() and login.is_file()):
             raise Refusal(f"`arms.{name}.login` names {login}, which is no file.", "Begin its path with / or ~.")
     for name, model in protocol.models.items():
         if model.key_env and not os.environ.get(model.key_env, "").strip():
@@ -63,11 +65,11 @@ def require_variables(protocol: Protocol) -> None:
             )
 
 
-def _profiles(campaign: Campaign, file: Path) -> dict[str, Profile]:
+def _profiles(campaign: Campaign, models: dict[str, Model], file: Path) -> dict[str, Profile]:
     agents = dict.fromkeys(arm.agent for arm in campaign.arms.values() if arm.agent not in PLAIN_AGENTS)
     profiles = {agent: load_profile(agent, file.parent, tuple(PLAIN_AGENTS)) for agent in agents}
     for name, arm in campaign.arms.items():
-        for misfit in misfits(arm, profiles.get(arm.agent), campaign.models):
+        for misfit in misfits(arm, profiles.get(arm.agent), models):
             raise Refusal(f"{file}: `arms.{name}`: {misfit}.")
     return profiles
 
@@ -144,11 +146,11 @@ def _inputs(campaign: Campaign, tasks: list[Task], file: Path) -> Iterator[Input
 
 def _require_no_answers(file: Path, key: str, source: str, tasks: list[Task]) -> None:
     mounted = (file.parent / source).resolve()
-    for task in tasks:
-        tests = (file.parent / task.source / "tests").resolve()
-        if tests.is_relative_to(mounted) or mounted.is_relative_to(tests):
+    for task, part in product(tasks, ("tests", "solution")):
+        hidden = (file.parent / task.source / part).resolve()
+        if hidden.is_relative_to(mounted) or mounted.is_relative_to(hidden):
             raise Refusal(
-                f"{file}: `{key}` would show the agent the tests of {task.name}.",
+                f"{file}: `{key}` would show the agent the {part} of {task.name}.",
                 "Mount a folder that holds only the agent.",
             )
 

@@ -30,6 +30,12 @@ def short_text(_: click.Context, __: click.Parameter, text: str | None) -> str |
     return text
 
 
+def _amount(_: click.Context, __: click.Parameter, usd: float | None) -> float | None:
+    if usd is not None and not 0 <= usd <= 1e9:
+        raise click.BadParameter("give a number of US dollars, such as 250.")
+    return usd
+
+
 directory = click.argument("directory", metavar="DIR", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 claimed_name = click.option("--name", "claimed_name", callback=short_text, help="Your name, recorded as claimed.")
@@ -54,7 +60,7 @@ settings = _all_of(
         help="Pause new starts below this much free disk (at first 1024).",
     ),
     click.option("--max-tokens", type=click.IntRange(min=0), metavar="N", help="Start nothing new past this spend."),
-    click.option("--max-cost-usd", type=click.FloatRange(0, 1e9), metavar="USD", help="The same, in money."),
+    click.option("--max-cost-usd", type=float, callback=_amount, metavar="USD", help="The same, in money."),
     click.option(
         "--notify",
         metavar="COMMAND",

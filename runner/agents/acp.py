@@ -12,6 +12,7 @@ from acp.connection import Connection
 
 from watchbill import __version__
 from watchbill.protocols import events
+from watchbill.protocols.campaign import RequestKind
 from watchbill.protocols.outcomes import Ending, ending
 from watchbill.protocols.profile import Planning
 from watchbill.protocols.text import one_line
@@ -20,7 +21,7 @@ from watchbill.runner.agents.acp_shapes import PLAN_MODE, Json, ModeSwitch, tabl
 from watchbill.runner.agents.acp_transcript import Transcript
 from watchbill.runner.agents.acp_wire import MessageTooLarge, Wire
 from watchbill.runner.agents.drivers import launch
-from watchbill.runner.agents.stage import Stage
+from watchbill.runner.agents.stage import EMPTY_PLAN, REJECTED, Ended, Stage
 from watchbill.runner.attempt.orders import Delivery
 from watchbill.runner.sandboxes.interface import Process
 from watchbill.state.evidence import RequestBody
@@ -54,6 +55,7 @@ class AcpSession:
         self._planning = False
         self._rejected_at_call: int | None = None
         """How many tool calls had been made at a rejection that nothing has followed yet."""
+        self._rejected: RequestKind | None = None
         self._owed_replies: list[str] = []
         self._unconfirmed: dict[str, Delivery] = {}
         self._failure: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
@@ -64,6 +66,8 @@ class AcpSession:
             try:
                 await asyncio.wait((conversation, self._failure), return_when=asyncio.FIRST_COMPLETED)
                 return (self._failure if self._failure.done() else conversation).result()
+            except Ended as ended:
+                return ended.end
             except MessageTooLarge as error:
                 return ending("limit", "message_size", str(error))
             except RequestError as error:
@@ -112,15 +116,18 @@ class AcpSession:
                 reply = "\n\n".join(self._owed_replies)
                 self._owed_replies, self._rejected_at_call = [], None
                 return reply
-            if self._rejected_at_call == self._transcript.tool_calls:
-                return ending("no_progress", "rejected", "the agent stopped after a rejection")
+            # One that was refused an edit while planning may well go on to write its plan.
+            may_have_plan = self._planning and self._rejected != "plan" and stop_reason == "end_turn"
+            if self._rejected_at_call == self._transcript.tool_calls and not may_have_plan:
+                return REJECTED
         if stop_reason != "end_turn":
             unknown = ending("agent_error", "protocol_error", one_line(f"unknown stop reason `{stop_reason}`"))
             return _OTHER_STOPS.get(stop_reason, unknown)
         if not self._planning:
             return ending("completed")
-        if not self._transcript.said:
-            return ending("no_progress", "empty_plan", "the agent ended its planning with no plan")
+        if trouble := self._stage.meter.trouble:
+            # One agent reports a failed call as its message, which is no plan.
+            return ending("agent_error", "model_failed", trouble.detail)
         delivery = await self._ask(shapes.turn_request(self._transcript.said, self._plan_switch))
         if delivery.decision == "reject":
             return await self._after_turn(stop_reason)
@@ -131,11 +138,14 @@ class AcpSession:
 
     async def _ask(self, body: RequestBody) -> Delivery:
         self._transcript.flush()
+        if body.kind == "plan" and not body.text.strip():
+            raise Ended(EMPTY_PLAN)
         if len(body.text) > MAX_TEXT_BYTES:
             raise MessageTooLarge(f"the agent's {body.kind} is longer than {MAX_TEXT_BYTES:,} characters")
         delivery = await self._stage.desk.ask(body)
         rejected = delivery.decision == "reject"
         self._rejected_at_call = self._transcript.tool_calls if rejected else None
+        self._rejected = body.kind if rejected else None
         if rejected and delivery.reply:
             # An answer is only an option's id, so the rule's reply has to be the next prompt.
             self._owed_replies += [] if delivery.reply in self._owed_replies else [delivery.reply]

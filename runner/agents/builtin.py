@@ -13,7 +13,7 @@ from watchbill.protocols import events
 from watchbill.protocols.outcomes import Ending, ending
 from watchbill.runner.agents.acp_shapes import GO_AHEAD, Json, table, tables, text, turn_request
 from watchbill.runner.agents.acp_transcript import Transcript
-from watchbill.runner.agents.stage import Stage
+from watchbill.runner.agents.stage import EMPTY_PLAN, REJECTED, Ended, Stage
 from watchbill.runner.sandboxes.interface import SandboxFault
 
 COMMAND_SEC = 600
@@ -37,18 +37,13 @@ _SHELL = {
 }
 
 
-class _Ended(Exception):
-    def __init__(self, end: Ending) -> None:
-        self.end = end
-
-
 async def drive(stage: Stage) -> Ending:
     headers = {"Authorization": f"Bearer {stage.meter.token}"}
     async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout()) as client:
         agent = _Agent(stage, client)
         try:
             return await agent.work()
-        except _Ended as ended:
+        except Ended as ended:
             return ended.end
         except SandboxFault as fault:
             if fate := await stage.sandbox.fate(None):
@@ -79,11 +74,11 @@ class _Agent:
             if not self._planning:
                 return ending("completed")
             if not last_words.strip():
-                return ending("no_progress", "empty_plan", "the agent ended its planning with no plan")
+                return EMPTY_PLAN
             self.transcript.flush()
             delivery = await self._stage.desk.ask(turn_request(last_words, None))
             if delivery.decision == "reject" and not delivery.reply:
-                return ending("no_progress", "rejected", "the agent stopped after a rejection")
+                return REJECTED
             self._planning, prompt = delivery.decision == "reject", delivery.reply or GO_AHEAD
             self._stage.desk.applied(delivery)
 
@@ -97,7 +92,7 @@ class _Agent:
             said = text(message.get("content"))
             self.transcript.take({"sessionUpdate": "agent_message_chunk", "content": {"text": said}}, None)
             if choice.get("finish_reason") == "length":
-                raise _Ended(ending("limit", "max_tokens", "the agent reached its model's output limit"))
+                raise Ended(ending("limit", "max_tokens", "the agent reached its model's output limit"))
             if not (calls := tables(message.get("tool_calls"))):
                 return said
             for call in calls:
@@ -109,7 +104,7 @@ class _Agent:
         arm = self._stage.arm
         self._rounds += 1
         if arm.max_rounds and self._rounds > arm.max_rounds:
-            raise _Ended(ending("limit", "max_rounds", f"the agent used its {arm.max_rounds} model calls"))
+            raise Ended(ending("limit", "max_rounds", f"the agent used its {arm.max_rounds} model calls"))
         request: dict[str, Any] = {"model": self._stage.model_names[0], "messages": self._messages, "tools": [_SHELL]}
         request |= {"reasoning_effort": arm.effort} if arm.effort else {}
         for pause in (*_RETRY_PAUSES_SEC, None):
@@ -125,7 +120,7 @@ class _Agent:
                 break
             await asyncio.sleep(pause or 0)
         # The meter has seen why, and says whose fault it was.
-        raise _Ended(ending("agent_error", "model_failed", "the model gave no usable answer"))
+        raise Ended(ending("agent_error", "model_failed", "the model gave no usable answer"))
 
     async def _use(self, call: Json) -> str:
         try:
@@ -156,6 +151,6 @@ class _Agent:
         status = await process.wait()
         # A command that ran out of memory is the model's to deal with; a dead sandbox is not.
         if status and (fate := await stage.sandbox.fate(status)) and fate.cause != "memory":
-            raise _Ended(fate)
+            raise Ended(fate)
         cut = f"\n[{size - len(output)} bytes were cut from the middle]" if size > len(output) else ""
         return status, output.decode(errors="replace") + cut

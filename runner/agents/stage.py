@@ -13,6 +13,16 @@ from watchbill.runner.attempt.meter import Meter
 from watchbill.runner.attempt.recorder import Recorder
 from watchbill.runner.sandboxes.interface import Process, Sandbox, SandboxFault
 
+EMPTY_PLAN = ending("no_progress", "empty_plan", "the agent ended its planning with no plan")
+REJECTED = ending("no_progress", "rejected", "the agent stopped after a rejection")
+
+
+class Ended(Exception):
+    """Carries an ending out from deep inside a driver."""
+
+    def __init__(self, end: Ending) -> None:
+        self.end = end
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -14,7 +14,7 @@ from watchbill.state.records import utc_now
 class Clock:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._running = self._connected = False
+        self._running = self._connected = self._calling = False
         self._waits = 0
         self._used = self._waited = 0.0
         self._counted_to = self._heard = time.monotonic()
@@ -28,6 +28,11 @@ class Clock:
     def connect(self, connected: bool) -> None:
         self._turn()
         self._connected = connected
+
+    def call(self, calling: bool) -> None:
+        """An agent whose model is at work is not waiting, whatever request it has left open."""
+        self._turn()
+        self._calling = calling
 
     def wait(self, change: int) -> None:
         self._turn()
@@ -65,7 +70,8 @@ class Clock:
     @property
     def _ticking(self) -> bool:
         """With no runner nobody could have decided, so that waiting is never the agent's to pay for."""
-        return self._running and (not self._waits or (self._limits.waiting_counts and self._connected))
+        working = not self._waits or self._calling
+        return self._running and (working or (self._limits.waiting_counts and self._connected))
 
     def _turn(self) -> None:
         self._count()

@@ -120,7 +120,7 @@ class Conduct:
         recorder.move(Trigger.WORK_COLLECTED)
         grade = await self._unless_cancelled(self._verifier(provider, spec, snapshot).grade())
         recorder.record(events.Graded(grade=grade))
-        return judge(end, grade, inspection.checks, manifest.gated)
+        return judge(inspection.revise(end), grade, inspection.checks, manifest.gated)
 
     async def _agent_turn(self, stage: Stage) -> Ending:
         self._clock.run(True)

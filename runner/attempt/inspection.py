@@ -5,7 +5,8 @@ import tarfile
 from collections.abc import Sequence
 
 from watchbill.protocols import events
-from watchbill.protocols.constraints import Check, check_no_write, check_protected, early_writes
+from watchbill.protocols.constraints import Check, all_held, check_no_write, check_protected, early_writes
+from watchbill.protocols.outcomes import Ending, ending
 from watchbill.runner.attempt.recorder import Recorder
 from watchbill.runner.grading.changes import Difference, differences, store_changes, store_files
 from watchbill.runner.sandboxes.interface import LOGS, Sandbox, SandboxFault
@@ -25,6 +26,7 @@ class Inspection:
         has_plan_rule = any(rule.on == "plan" for rule in manifest.approvals)
         self._no_write_due = manifest.constraints.no_write_before_approval and has_plan_rule
         self._looking = asyncio.Lock()
+        self._too_large: TreeTooLarge | None = None
         self.checks: list[Check] = []
 
     async def early_writes(self) -> list[str] | None:
@@ -63,18 +65,25 @@ class Inspection:
             self._found(check_protected(None if changed is None else [each.path for each in changed], self._protected))
         self._no_write_due, self._protected = False, []
 
+    def revise(self, end: Ending) -> Ending:
+        """Growing the workspace past what can be compared must not hide a broken constraint."""
+        if end.termination == "completed" and self._too_large and all_held(self.checks) is None:
+            return ending("limit", "disk", f"the working directory is too large to check: {self._too_large}")
+        return end
+
     async def _differences(self) -> list[Difference] | None:
         try:
             async with self._looking:
                 return await asyncio.to_thread(differences, *await self._sandbox.workspace())
         except _UNREADABLE as error:
             self._recorder.truncated(f"the working directory could not be read: {error}")
+            self._too_large = error if isinstance(error, TreeTooLarge) else self._too_large
             return None
 
     def _work_among(self, changed: list[Difference] | None) -> list[str] | None:
         if changed is None:
             return None
-        return early_writes((each.path for each in changed), self._sandbox.workdir, [self._home, *self._plan_files])
+        return early_writes((each.path for each in changed), self._sandbox.workdir, self._home, self._plan_files)
 
     def _found(self, check: Check) -> None:
         self.checks.append(check)

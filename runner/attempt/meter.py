@@ -1,6 +1,7 @@
 """An attempt's model calls: its gateway, its running spend, and the limits that spend or an outage can reach."""
 
 import asyncio
+import math
 import os
 import secrets
 import socket
@@ -10,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from watchbill.protocols import events
-from watchbill.protocols.blame import provider_ending, with_blame
+from watchbill.protocols.blame import Trouble, trouble_after, with_blame
 from watchbill.protocols.metering import ModelCall
 from watchbill.protocols.outcomes import Ending, ending
 from watchbill.protocols.spending import Account, Metered, Role
@@ -30,8 +31,9 @@ class Meter:
         self._manifest, self._recorder, self._clock = manifest, recorder, clock
         self._account = Account(manifest.models, bypassable=manifest.arm_settings.login is not None)
         self._gateway: Gateway | None = None
-        self._failures: list[ModelCall] = []
-        self._failing_since = 0.0
+        self.trouble: Trouble | None = None
+        limits = manifest.limits
+        self._lasting_sec = min(limits.outage_sec, (limits.agent_sec or math.inf) / 2)
         self._over = False
         self._reached: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self.url: str | None = None
@@ -85,12 +87,13 @@ class Meter:
         await self.close()
         if end.termination == "completed" and self._reached.done():
             return self._reached.result()
-        return with_blame(end, self._failures, unanswered, declares_by_turn)
+        return with_blame(end, self.trouble, self._troubled_for() >= self._lasting_sec, unanswered, declares_by_turn)
 
     def _admit(self) -> str | None:
         if self._over or self._reached.done():
             return "the attempt is over"
         self._recorder.record(events.CallBegan())
+        self._clock.call(True)
         return None
 
     def _finished(self, call: ModelCall) -> None:
@@ -98,20 +101,17 @@ class Meter:
         account.take(call)
         self._recorder.record(call)
         self._recorder.update(spend=account.total, served=call.served or self._recorder.status.served)
-        self._follow_failures(call)
+        self._clock.call(bool(self._gateway and self._gateway.in_flight))
+        if not call.auxiliary and (call.requested is None or account.lists(call.requested)):
+            main = next(iter(self._manifest.models))
+            self.trouble = trouble_after(self.trouble, call, main, time.monotonic(), self._lasting_sec)
         if self._reached.done():
             return
-        lasted = time.monotonic() - self._failing_since
         if cap := account.total.past(limits.tokens, limits.cost_usd):
             most = f"{limits.tokens:,} tokens" if cap == "tokens" else f"${limits.cost_usd:g}"
             self._reached.set_result(ending("limit", cap, f"the agent went past its budget of {most}"))
-        elif self._failures and (fault := provider_ending(self._failures[-1])) and lasted >= limits.outage_sec:
+        elif self.trouble and (fault := self.trouble.providers_fault) and self._troubled_for() >= limits.outage_sec:
             self._reached.set_result(fault)
 
-    def _follow_failures(self, call: ModelCall) -> None:
-        if call.failure is None:
-            self._failures = [] if call.billable else self._failures
-        # Side calls, such as for a title, go to other models and say nothing about the work.
-        elif call.failure != "abandoned" and (call.requested is None or self._account.lists(call.requested)):
-            self._failing_since = self._failing_since if self._failures else time.monotonic()
-            self._failures = [*self._failures[-9:], call]
+    def _troubled_for(self) -> float:
+        return time.monotonic() - self.trouble.since if self.trouble else 0

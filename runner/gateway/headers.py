@@ -14,6 +14,8 @@ _ONE_HOP = ("connection", "keep-alive", "proxy-", "trailer", "transfer-encoding"
 _NOT_SENT = (*_ONE_HOP, "host", "expect", "accept-encoding", "cookie", "forwarded", "x-forwarded-")
 # Some servers let these replace the method or the path, which would undo the list of routes.
 _OVERRIDES = ("x-http-method", "x-method-override", "x-original-ur", "x-rewrite-url")
+# With these an agent could spend on another account, or provoke a refusal that would earn it a retry.
+_ACCOUNTS = ("openai-organization", "openai-project", "x-goog-user-project")
 _NOT_RETURNED = (*_ONE_HOP, "set-cookie", "location", "alt-svc")
 
 # DSH, Claude Code, Codex and OpenCode, each with its most particular header first.
@@ -46,7 +48,9 @@ def for_provider(headers: Mapping[str, str], key_header: str, key: str | None) -
     sent = [
         (name, value)
         for name, value in headers.items()
-        if not name.lower().startswith(_NOT_SENT + _OVERRIDES) and name.lower() not in {"te", *_KEYS} and _fit(value)
+        if not name.lower().startswith(_NOT_SENT + _OVERRIDES + _ACCOUNTS)
+        and name.lower() not in {"te", *_KEYS}
+        and _fit(value)
     ]
     # A compressor holds events back until its block is full.
     sent += [("Accept-Encoding", "identity"), ("Content-Type", "application/json")]

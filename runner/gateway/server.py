@@ -113,6 +113,7 @@ class Gateway:
             requested=label(model),
             effort=label(target.dialect.effort(fields)),
             billable=target.endpoint.billable,
+            auxiliary=not target.endpoint.billable,
             **caller(request.headers, target.endpoint.compacts),
         )
         del fields  # A long conversation is large, and the call may take minutes.
@@ -130,8 +131,7 @@ class Gateway:
 
     def _reject(self, target: Target, status: int, why: str) -> web.Response:
         """As the provider would have, so the attempt learns why its agent failed."""
-        if not self._closed:
-            self._on_call(
-                ModelCall(route=target.route.name, status=status, billable=False, failure="rejected", detail=why)
-            )
+        if not self._closed and self._admit() is None:
+            call = ModelCall(route=target.route.name, status=status, billable=False, failure="rejected", detail=why)
+            self._on_call(call.model_copy(update={"auxiliary": not target.endpoint.billable}))
         return refusal(target.dialect, status, why)

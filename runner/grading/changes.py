@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ MAX_FILE_BYTES = 10 * 1024**2
 MAX_KEPT_BYTES = 100 * 1024**2
 MAX_KEPT_FILES = 5000
 MAX_DIFFED_BYTES = 1024**2
+MAX_COMPARED_LINES = 4000
 _MAX_PATH_BYTES, _MAX_NAME_BYTES, _MAX_DEPTH = 1024, 255, 100
 
 
@@ -41,7 +42,7 @@ def printable(path: str) -> str:
 def store_changes(folder: AttemptDir, workdir: str, changed: list[Difference]) -> bool:
     """Whether every changed file was kept whole."""
     files = {each.path: each.after for each in changed if each.after and each.after.kind == "file"}
-    kept = store_files(folder.changed_files, files)
+    kept = store_files(folder.changed_files, files, MAX_FILE_BYTES)
     listed = ChangeList(workdir=workdir, changes=[_listed(each, each.path in kept) for each in changed])
     write_once(folder.change_list, json_bytes(listed))
     with folder.diff.open("wb") as diff:
@@ -50,7 +51,7 @@ def store_changes(folder: AttemptDir, workdir: str, changed: list[Difference]) -
     return len(kept) == len(files)
 
 
-def store_files(root: Path, tree: Tree) -> set[str]:
+def store_files(root: Path, tree: Tree, largest: int = MAX_KEPT_BYTES) -> set[str]:
     """Copy a tree's regular files within the limits, and return the paths of those kept."""
     kept: set[str] = set()
     room = MAX_KEPT_BYTES
@@ -59,7 +60,7 @@ def store_files(root: Path, tree: Tree) -> set[str]:
         fits = len(parts) <= _MAX_DEPTH and sum(map(len, parts)) <= _MAX_PATH_BYTES
         if entry.kind != "file" or not fits or max(map(len, parts)) > _MAX_NAME_BYTES:
             continue
-        if entry.size <= min(room, MAX_FILE_BYTES) and len(kept) < MAX_KEPT_FILES:
+        if entry.size <= min(room, largest) and len(kept) < MAX_KEPT_FILES:
             target = root / printable(name)
             # Two names can be spelt alike once made printable.
             with suppress(FileExistsError, NotADirectoryError):
@@ -111,8 +112,19 @@ def _patch(difference: Difference, has_room: bool) -> Iterator[bytes]:
     if old is None or new is None:
         yield b"Binary files %s and %s differ\n" % (old_name, new_name)
         return
-    for line in difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name):
+    for line in _hunks(old, new, old_name, new_name):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _hunks(old: list[bytes], new: list[bytes], old_name: bytes, new_name: bytes) -> Iterator[bytes]:
+    """difflib is quadratic in the span that differs, so a wide one is shown as a replacement of the whole file."""
+    ends = (zip(old[::step], new[::step], strict=False) for step in (1, -1))
+    alike = sum(1 for pairs in ends for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    if min(len(old), len(new)) - alike <= MAX_COMPARED_LINES:
+        yield from difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name)
+        return
+    yield b"--- %s\n+++ %s\n@@ -1,%d +1,%d @@\n" % (old_name, new_name, len(old), len(new))
+    yield from (sign + line for sign, lines in ((b"-", old), (b"+", new)) for line in lines)
 
 
 def _lines(entry: Entry | None) -> list[bytes] | None:

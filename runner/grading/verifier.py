@@ -51,7 +51,8 @@ class Verifier:
                 await engine_back(self.provider)
                 continue
             if grades[-1].reward is not None or len(grades) == TRIES:
-                return grades[-1].model_copy(update={"timed_out": all(each.timed_out for each in grades)})
+                always = {key: all(getattr(each, key) for each in grades) for key in ("timed_out", "crashed")}
+                return grades[-1].model_copy(update=always)
             self.note(f"{grades[-1].problem}; grading again")
         return Grade(problem=problem)
 
@@ -64,7 +65,7 @@ class Verifier:
                 status = await self._run(sandbox, self.folder.grader_output(number))
         except TimeoutError:
             await sandbox.halt()
-            return Grade(problem=f"the verifier ran past its {self.timeout_sec:g} s", timed_out=True)
+            return Grade(problem=f"the verifier ran past its {self.timeout_sec:g} s", timed_out=True, crashed=True)
         fate = await sandbox.fate(status)
         await sandbox.halt()
         if fate and fate.termination == "infrastructure":
@@ -78,7 +79,8 @@ class Verifier:
             kept = await asyncio.to_thread(store_files, self.folder.grading(number) / "verifier", logs)
         if len(kept) < len(logs):
             self.truncated(f"{len(logs) - len(kept)} of the verifier's files were not kept")
-        return read_grade(_reward_file(logs, "reward.json"), _reward_file(logs, "reward.txt"))
+        grade = read_grade(_reward_file(logs, "reward.json"), _reward_file(logs, "reward.txt"))
+        return Grade(problem=f"while grading, {fate.detail}", crashed=True) if fate and grade.reward is None else grade
 
     async def _run(self, sandbox: Sandbox, output: Path) -> int:
         with CappedLog(output, MAX_OUTPUT_BYTES, self.truncated) as log:

@@ -79,6 +79,8 @@ class LocalSandbox:
         if self._confine:
             confinement = bubblewrap.confinement(self._root, self._workdir, self._spec, joined=bool(self._entry))
             command = [*self._entry, *confinement, *command]
+        if not self._on_host(self._workdir).is_dir():
+            raise SandboxFault("sandbox_error", "the working directory is gone")
         self._processes.append(HostProcess(command, variables, self._on_host(self._workdir)))
         return self._processes[-1]
 
@@ -123,6 +125,7 @@ class LocalSandbox:
     async def snapshot(self) -> str:
         if not self._folder.exists():
             raise SandboxFault("sandbox_removed", f"{self._folder} was removed")
+        await tool("chmod", "-R", "u+rX", "--", self._root)  # Unless we are root, a closed file cannot be copied.
         await tool("cp", "-a", "--", self._root, self._folder / "snapshot")
         return str(self._folder / "snapshot")
 

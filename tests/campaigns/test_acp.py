@@ -88,6 +88,10 @@ def campaign(project):
                 DONE,
             ],
         ),
+        "empty-plan": arm(MODES, [asks(toolCallId="c", kind="switch_mode", rawInput={}), DONE], mode="plan"),
+        "refused-first": arm(
+            MODES, [asks(toolCallId="c", kind="edit"), said("then planned"), DONE], [DONE], mode="plan"
+        ),
         "no-such-mode": arm({}, [DONE], mode="plan"),
         "junk": arm({}, ["not json", "42", '{"method": 7}', update("tool_call", content=5), said("\ud83d"), DONE]),
         "child": arm({}, [update("tool_call", "sub", toolCallId="c", title="dig"), DONE]),
@@ -97,7 +101,8 @@ def campaign(project):
         "missing": {"agent": "acp", "command": ["no-such-program"]},
         "exits": {"agent": "acp", "command": ["true"]},
     }
-    rules = [rule(by="script"), rule("permission", "script"), rule("question", allow=["reject"])]
+    no_edits = rule("permission", "script", ["reject"], "no-edits", arms=["refused-first"])
+    rules = [no_edits, rule(by="script"), rule("permission", "script"), rule("question", allow=["reject"])]
     return project.run(arms, approvals=rules, limits={"wait_sec": 0})
 
 
@@ -106,6 +111,8 @@ def campaign(project):
     [
         *((name, "completed", None) for name in ("by-name", "by-config", "by-file", "by-turn", "id-only", "junk")),
         ("withdraws", "completed", None),
+        ("refused-first", "completed", None),
+        ("empty-plan", "no_progress", "empty_plan"),
         ("always-only", "waiting", "not_offered"),
         ("no-such-mode", "agent_error", "mode_not_offered"),
         ("fails", "agent_error", "protocol_error"),

@@ -60,6 +60,12 @@ def refusal(project, *arguments, **settings):
         ({"arms": {"a": shell("true", mounts=[{"source": "gone", "target": "/x"}])}}, "gone, which does not exist"),
         ({"arms": {"a": shell("true", mounts=[{"source": ".", "target": "/x"}])}}, "would show the agent the tests"),
         ({"arms": {"a": shell("true", mounts=[{"source": "x", "target": "/tests/x"}])}}, "overlaps /tests"),
+        (
+            {"arms": {"a": shell("true", mounts=[{"source": "tasks/answer/solution", "target": "/x"}])}},
+            "the solution of",
+        ),
+        ({"arms": {"a": shell("true", mounts=[{"source": "a\0", "target": "/x"}])}}, "`arms.a.mounts[1].source`"),
+        ({"arms": {"a": shell("true", login={"source": "~nobody-here/x", "target": "x"})}}, "which is no file"),
         ({"approvals": [rule(arms=["nopp"])]}, "no such arm: `nopp`. Did you mean `nop`?"),
         ({"approvals": [rule(), rule()]}, "two `approvals` are named"),
         ({"approvals": [rule(allow=["answer"])]}, "takes only approve and reject"),
@@ -153,6 +159,13 @@ def test_a_tasks_digest_is_harbors(project):
     assert resolved(project).tasks[0].digest == f"sha256:{hashlib.sha256(listing.encode()).hexdigest()}"
 
 
+def test_making_a_mounted_file_executable_is_a_change(project):
+    arms, program = {"a": shell("true", mounts=[{"source": "agent", "target": "/x"}])}, project.write("agent/run", "")
+    before = resolved(project, arms).inputs
+    program.chmod(0o755)
+    assert resolved(project, arms).inputs != before
+
+
 def test_a_file_saved_on_windows_freezes_to_the_same_protocol(project):
     reply = project.write("reply.md", "No.\nThink again.\n")
     clean = resolved(project, approvals=[rule(allow=["reject"], reply_file="reply.md")])
@@ -179,6 +192,8 @@ MODEL = {"api": "openai-chat", "base_url": "http://127.0.0.1:1", "name": "unhear
         ({"agent": "builtin"}, {"key_env": "sk-live-123"}, "never the key itself"),
         ({"agent": "builtin"}, {"base_url": "https://x:y@example.org"}, "takes no login or query"),
         ({"agent": "builtin", "env": {"K": "${PATH}"}}, {"key_env": "PATH"}, "would put a model's real key"),
+        ({"agent": "builtin"}, {"base_url": "http://localhost:80o0"}, "`models.main`: Port could not be cast"),
+        ({**shell("true", env={"K": "${PATH}"}), "model": []}, {"key_env": "PATH"}, "would put a model's real key"),
         ({"agent": "dsh"}, {"api": "anthropic"}, "needs a `mode`"),
         ({"agent": "dsh", "mode": "supervisor"}, {"api": "anthropic"}, "needs the Task Supervisor plugin"),
         ({**shell("true"), "model_seed": 1}, {"api": "anthropic"}, "`model_seed` needs a model whose API takes one"),

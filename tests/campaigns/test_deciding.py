@@ -30,6 +30,7 @@ def unattended(project):
         "early": planning(FIX, PLAN),
         "early-no-plan": planning(FIX),
         "protected": planning(PLAN, FIX, {"write": "setup.cfg"}),
+        "bloated": planning(PLAN, FIX, {"write": "setup.cfg"}, {"run": "truncate -s 17G sparse"}),
         "uncovered": planning(PLAN, FIX),
         "rejected": planning(PLAN, FIX),
         "rejected-turn": planning(TURN, FIX),
@@ -42,7 +43,12 @@ def unattended(project):
     }
     project.write("why.md", "Too vague.\n")
     rules = [
-        rule(name="once", by="script", max=1, arms=["request", "turn", "twice", "early", "early-no-plan", "protected"]),
+        rule(
+            name="once",
+            by="script",
+            max=1,
+            arms=["request", "turn", "twice", "early", "early-no-plan", "protected", "bloated"],
+        ),
         rule(name="no", by="script", allow=["reject"], arms=["rejected", "rejected-turn"]),
         rule(name="why", by="script", allow=["reject"], reply_file="why.md", arms=["told-why"]),
         rule(name="lapses", expires_sec=0.2, arms=["expires"]),
@@ -64,6 +70,7 @@ def unattended(project):
         ("early", "completed", None, 1, False, False, ["approve script"]),
         ("early-no-plan", "no_progress", "empty_plan", 1, False, False, []),
         ("protected", "completed", None, 1, False, False, ["approve script"]),
+        ("bloated", "limit", "disk", 1, None, False, ["approve script"]),
         ("uncovered", "waiting", "no_rule", 0, True, False, []),
         ("rejected", "no_progress", "rejected", 0, True, False, ["reject script"]),
         ("rejected-turn", "no_progress", "rejected", 0, True, False, ["reject script"]),
@@ -113,7 +120,7 @@ def test_a_plan_shows_what_was_written_before_it(unattended):
 
 
 def test_every_receipt_replays(unattended):
-    assert unattended.json("verify")["receipts"] == 13
+    assert unattended.json("verify")["receipts"] == 14
 
 
 def test_racing_decisions_give_one_receipt_and_one_answer(project):

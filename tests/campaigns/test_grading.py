@@ -8,6 +8,9 @@ import pytest
 
 from support.campaigns import REWARD, SOLVE, VERIFY, Project, shell
 from support.sharing import shared_campaign
+from watchbill.runner.grading.changes import Difference, store_changes
+from watchbill.runner.sandboxes.trees import Entry
+from watchbill.state.layout import AttemptDir
 
 pytestmark = pytest.mark.xdist_group("grading")
 
@@ -119,6 +122,23 @@ def test_work_that_hangs_the_verifier_twice_is_a_failure_on_a_gated_task(gated):
     result = gated.by_task()["endless"]
     assert (result["reward"], result["accepted"], result["success"], result["attempts"]) == (None, False, False, 1)
     assert sorted(each.name for each in (gated.folder(result) / "grading").iterdir()) == ["1", "2"]
+
+
+def test_work_that_ends_the_graders_sandbox_twice_is_a_failure_on_a_gated_task(docker_project):
+    docker_project.task(verify=f"[ -e answer.txt ] || {{ kill 1; sleep 600; }}\n{VERIFY}")
+    (result,) = docker_project.run({"nop": {"agent": "nop"}}, gate=True).results()
+    assert (result["reward"], result["accepted"], result["success"], result["attempts"]) == (None, False, False, 1)
+
+
+def test_a_rewritten_long_file_still_gives_a_diff_that_applies(tmp_path):
+    old, new = (tmp_path / name for name in ("long.txt", "new"))
+    old.write_text("".join(f"{n}\n" for n in range(100_000)))
+    new.write_text("".join(f"{n if n % 2 else -n - 1}\n" for n in range(100_000)))
+    entries = (Entry("file", each.stat().st_size, holder=each) for each in (old, new))
+    folder = AttemptDir(tmp_path / "attempt")
+    store_changes(folder, "/app", [Difference("long.txt", *entries)])
+    subprocess.run(["git", "apply", folder.diff], cwd=tmp_path, check=True)
+    assert old.read_bytes() == new.read_bytes()
 
 
 def test_with_no_task_left_the_run_exits_2(project):

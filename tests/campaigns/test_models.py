@@ -31,6 +31,7 @@ REPLIES = [
     {"when": "blip", "status": 502, "times": 1},
     {"when": "slowly", "say": "x", "delay_sec": 0.4},
     {"when": "neveranswer", "say": "x", "delay_sec": 600},
+    {"when": "wreck", "tool": "shell", "arguments": {"command": 'rm -r "$PWD"'}},
     {"when": "First investigate", "turn": 0, "say": "1. Write the answer."},
     {"offers": "shell", "last": "[exit status", "say": "Done."},
     {"offers": "shell", "tool": "shell", "arguments": {"command": SOLVE}},
@@ -76,6 +77,7 @@ def campaign(tmp_path_factory, _key):
         "spender": caller("while :; do ask a || true; done"),
         "builtin": {"agent": "builtin", "model": "main", "effort": "low", "model_seed": 3},
         "builtin-plan": {"agent": "builtin", "model": "main", "mode": "plan"},
+        "wrecker": {"agent": "builtin", "model": "main", "effort": "wreck"},
         "no-model": {"agent": "nop"},
     }
     folder = tmp_path_factory.mktemp
@@ -92,6 +94,7 @@ def campaign(tmp_path_factory, _key):
         ("rejected", "agent_error", "model_rejected", False),
         ("recovers", "completed", None, True),
         ("spender", "limit", "tokens", False),
+        ("wrecker", "agent_error", "sandbox_broken", False),
         ("builtin", "completed", None, True),
         ("builtin-plan", "completed", None, True),
     ],
@@ -131,7 +134,7 @@ def test_settings_reach_the_wire_and_are_observed_there(campaign):
     result = campaign.by_arm()["builtin"]
     assert (result["requested"]["effort"], result["observed"]["efforts"]) == ("low", ["low"])
     assert campaign.by_arm()["builtin-plan"]["observed"]["efforts"] == []
-    assert {each.get("seed") for each in campaign.server.requests() if each.get("reasoning_effort")} == {3}
+    assert {each.get("seed") for each in campaign.server.requests() if each.get("reasoning_effort") == "low"} == {3}
 
 
 def test_a_transcript_is_exported_as_atif(campaign):
@@ -191,6 +194,14 @@ def test_a_rate_limit_is_never_scored_and_slows_new_starts(project, server):
     ]
     first, second = campaign.reader().ledger.attempts.values()
     assert (second.started_at - first.sealed_at).total_seconds() >= 5
+
+
+def test_a_healthy_arm_does_not_release_the_brake_on_a_failing_one(project, server):
+    afterwards = f"until grep -q attempt_sealed {project.root}/out/journal.jsonl; do sleep 0.05; done; ask a"
+    arms = {"limited": caller("ask limited"), "healthy": {**caller(afterwards), "model": "other"}}
+    both = {**models(server), "other": models(server)["main"]}
+    ledger = project.run(arms, models=both, limits={"infra_retries": 0}).reader().ledger
+    assert [each.run.key.arm for each in ledger.provider_streak] == ["limited"]
 
 
 def test_a_provider_that_lastingly_fails_or_hangs_ends_the_attempt_as_infrastructure(project, server):

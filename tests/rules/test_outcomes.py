@@ -109,8 +109,12 @@ def test_protected_globs(pattern, touched):
 
 def test_the_agents_own_places_are_not_early_writes():
     changed = ["root/.cache/x", "app/PLAN.md", "app/__pycache__/a.pyc", "app/a.py", "rooted"]
-    assert early_writes(changed, "/", ["/root", "/app/PLAN.md"]) == ["app/a.py", "rooted"]
-    assert early_writes(["a.py"], "/root", ["/root", "/"]) == ["a.py"]
+    assert early_writes(changed, "/", "/root", ["/app/PLAN.md", "/app", "/app/a.py"]) == ["app/a.py", "rooted"]
+    assert early_writes(["a.py"], "/root", "/root", []) == ["a.py"]
+
+
+def test_running_the_tests_does_not_break_their_protection():
+    assert check_protected(["tests/__pycache__/a.pyc"], ["tests"]).held
 
 
 def test_every_phase_can_be_reached_and_sealed():

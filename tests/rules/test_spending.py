@@ -1,0 +1,79 @@
+import pytest
+
+from watchbill.protocols.blame import trouble_after, with_blame
+from watchbill.protocols.metering import ModelCall, Tokens, failure_of
+from watchbill.protocols.outcomes import ending
+from watchbill.protocols.prices import Model, Price
+from watchbill.protocols.spending import Account
+
+MILLION = Tokens(input=1_000_000)
+DONE, CRASHED, LATE = ending("completed"), ending("agent_error", "exit"), ending("limit", "time")
+LASTING_SEC = 100
+
+
+def call(status=200, route="main", **more):
+    failure = failure_of(status) if status and status >= 400 else None
+    return ModelCall(**{"route": route, "status": status, "failure": failure, **more})
+
+
+def blamed(end, *timed_calls, by_turn=True):
+    trouble = None
+    for now, each in timed_calls:
+        trouble = trouble_after(trouble, each, "main", now, LASTING_SEC)
+    lasting = bool(trouble) and now - trouble.since >= LASTING_SEC
+    found = with_blame(end, trouble, lasting, unanswered=False, declares_by_turn=by_turn)
+    return found.termination, found.cause
+
+
+@pytest.mark.parametrize(
+    ("end", "calls", "expected"),
+    [
+        (DONE, [(0, call(502)), (1, call())], ("completed", None)),
+        (DONE, [(0, call(502))], ("infrastructure", "provider_outage")),
+        (CRASHED, [(0, call(408))], ("infrastructure", "provider_outage")),
+        (CRASHED, [(0, call(401))], ("infrastructure", "credentials")),
+        (DONE, [(0, call(400))], ("agent_error", "model_rejected")),
+        (DONE, [(0, call(429)), (1, call(route="small"))], ("infrastructure", "rate_limit")),
+        (DONE, [(0, call(429, "small")), (1, call())], ("completed", None)),
+        (LATE, [(0, call(429)), (0, call(429)), (1, call(429))], ("limit", "time")),
+        (LATE, [(0, call(400)), (200, call(429))], ("limit", "time")),
+        (LATE, [(0, call(503)), (200, call(429))], ("infrastructure", "rate_limit")),
+        (LATE, [(200, call(None, failure="abandoned", seconds=150))], ("infrastructure", "provider_outage")),
+        (LATE, [(200, call(None, failure="abandoned", seconds=5))], ("limit", "time")),
+        (LATE, [(200, call(200, failure="abandoned", seconds=150))], ("limit", "time")),
+    ],
+)
+def test_whose_fault_an_ending_is(end, calls, expected):
+    assert blamed(end, *calls) == expected
+
+
+def test_a_command_that_exits_0_after_a_rejected_call_has_still_declared():
+    assert blamed(DONE, (0, call(400)), by_turn=False) == ("completed", None)
+
+
+def account(**usd_by_name):
+    shared = {"api": "openai-chat", "base_url": "http://127.0.0.1"}
+    models = {name: Model(**shared, name=name, price=Price(input=usd, output=0)) for name, usd in usd_by_name.items()}
+    return Account(models, bypassable=False)
+
+
+def test_an_exact_name_sets_the_price_before_a_looser_one():
+    kept = account(**{"big": 2.5, "big-2024-05-13": 5.0})
+    kept.take(call(requested="big-2024-05-13", served="big-2024-05-13", tokens=MILLION))
+    kept.take(call(requested="big", served="big-2030-01-01", tokens=MILLION))
+    assert kept.total.usd == 7.5
+
+
+def test_an_unlisted_model_has_no_known_cost_but_cannot_escape_a_cap():
+    kept = account(small=1.0, big=3.0)
+    kept.take(call(requested="big-mini", served="big-mini", tokens=MILLION))
+    assert (kept.total.usd, kept.total.usd_at_least, kept.metered().foreign) == (None, 0, ["big-mini"])
+    assert (kept.total.past(None, 2.9), kept.total.past(None, 3.1)) == ("money", None)
+
+
+def test_roles_can_be_named_after_their_calls():
+    kept = account(big=1.0)
+    for session, subagent in (("a", None), ("b", None), ("c", True), (None, None)):
+        kept.take(call(requested="big", session=session, subagent=subagent, tokens=MILLION))
+    kept.roles |= {"a": "main", "b": "reviewer"}
+    assert sorted(kept.metered().by_role) == ["main", "reviewer", "subagent", "unknown"]
