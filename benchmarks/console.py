@@ -1,6 +1,6 @@
 """Measure the console in a real pseudo-terminal, on real campaigns: `python benchmarks/console.py`.
 
-It takes about three minutes, and writes a log of 1 GB to the temporary folder.
+It takes about four minutes, and writes a log of 1 GB to the temporary folder.
 """
 
 import os
@@ -75,13 +75,14 @@ def answer_sec(terminal: Pty, keys: str, wanted: str) -> float:
 
 
 def first_screen(folder: Path) -> str:
-    waits = []
-    for _ in range(REPEATS):
+    """With compiled modules, as pip leaves them. The start that compiles them is not counted."""
+    waits, compiled = [], {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder.with_name("bytecode"))}
+    for _ in range(1 + REPEATS):
         began = time.monotonic()
-        with closing(Pty(WATCHBILL, "attach", folder)) as terminal:
+        with closing(Pty(WATCHBILL, "attach", folder, **compiled)) as terminal:
             terminal.read_until(LAST_LINE)
             waits.append(time.monotonic() - began)
-    return spread_ms(waits)
+    return spread_ms(waits[1:])
 
 
 def long_journal() -> None:

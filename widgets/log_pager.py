@@ -65,9 +65,9 @@ class LogPager(Pager):
         self.run_worker(self._seek(backwards), group="search", exclusive=True)
 
     async def _seek(self, backwards: bool) -> None:
-        if not self._in_sight:
-            return
-        edge = self._in_sight[-1 if backwards else 0]
+        # Keys can come before the first drawing.
+        in_sight = self._in_sight or [Place(self.view.size, 0) if self.following else self.view.top]
+        edge = in_sight[-1 if backwards else 0]
         beyond = Place(edge.passage, edge.row + (1 if backwards else -1))
         self._report(": searching")
         if self._match and self._match in self._in_sight:

@@ -1,11 +1,10 @@
 """Opening the console. Leaving it, in any way, only detaches."""
 
+import gc
 import signal
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from watchbill.console.app.app import ConsoleApp
-from watchbill.console.app.desk import Desk
-from watchbill.console.app.feed import Feed
 from watchbill.protocols.errors import Refusal
 from watchbill.state.layout import CampaignDir
 from watchbill.state.recent import recent_campaigns, remember
@@ -18,18 +17,34 @@ def open_console(folder: CampaignDir | None, read_only: bool = False) -> int:
     folder = folder or _pick()
     if folder is None:
         return 0
-    app = ConsoleApp(Desk(Feed(folder), read_only))
+    with _uncollected():
+        from watchbill.console.app.app import ConsoleApp
+        from watchbill.console.app.desk import Desk
+        from watchbill.console.app.feed import Feed
+
+        app = ConsoleApp(Desk(Feed(folder), read_only))
     remember(folder)
-    signal.signal(signal.SIGTERM, partial(_leave, app))
+
+    def leave(number: int, _frame: object) -> None:
+        """Give the terminal back in order. If it has stopped reading, that hangs, and a second signal ends it."""
+        signal.signal(number, signal.SIG_DFL)
+        app.exit(return_code=128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
     app.run()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     return app.return_code or 0
 
 
-def _leave(app: ConsoleApp, number: int, _frame: object) -> None:
-    """Give the terminal back in order. If it has stopped reading, that hangs, and a second signal ends it."""
-    signal.signal(number, signal.SIG_DFL)
-    app.exit(return_code=128 + number)
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Modules and the journal's records live as long as the console, so looking for garbage among them is waste."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _pick() -> CampaignDir | None:

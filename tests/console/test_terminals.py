@@ -147,6 +147,6 @@ def test_a_request_rings_and_sigterm_gives_the_terminal_back(staged):
 
 
 def test_the_console_loads_no_runner():
-    probe = "import sys, watchbill.console.app.main; print(*sys.modules)"
+    probe = "import sys, watchbill.console.app.main, watchbill.console.app.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
     assert not [name for name in loaded if name.startswith(("watchbill.runner", "aiodocker", "acp"))]
