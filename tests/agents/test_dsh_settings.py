@@ -42,6 +42,7 @@ trial = trial_of(
         "broken": scenario("goal", plugins=["broken.mjs"]),
     },
     sandbox="bubblewrap",
+    limits={"infra_retries": 0},
     files={
         "extra.mjs": PLUGIN,
         "ablation.yml": ABLATION,
@@ -78,6 +79,6 @@ def test_a_forks_inherited_history_is_neither_shown_nor_counted_twice(trial):
 
 @pytest.mark.parametrize(("arm", "culprit"), [("misspelt", "tool-toddo"), ("broken", "broken.mjs")])
 def test_configuration_that_dsh_would_ignore_ends_the_attempt_before_any_call(trial, arm, culprit):
-    assert trial.ending(arm) == ("agent_error", "configuration")
+    assert trial.ending(arm) == ("infrastructure", "configuration")
     assert culprit in trial.results[arm]["detail"]
     assert trial.calls(arm) == []

@@ -23,7 +23,8 @@ async def drive(stage: Stage) -> Ending:
     try:
         return await _serve(stage, await stage.sandbox.start(await prepare(stage), stage.env))
     except Unfit as error:
-        return ending("agent_error", "configuration", one_line(f"DSH could not be set up: {error}", 500))
+        # The operator's mistake, found before any model call: it must not be scored against the arm.
+        return ending("infrastructure", "configuration", one_line(f"DSH could not be set up: {error}", 500))
     except Refused as error:
         return ending("agent_error", "protocol_error", one_line(str(error), 500))
     except MessageTooLarge as error:
