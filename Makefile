@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: install demo test lint agents agents-all
+.PHONY: install demo test lint agents agents-all pictures
 
 install: .venv/.installed
 
@@ -21,6 +21,9 @@ agents: .venv/.installed-test
 agents-all: .venv/.installed-test
 	$(BIN)/watchbill agents install dsh claude codex gemini opencode mini-swe-agent
 	$(BIN)/pytest tests/agents
+
+pictures: .venv/.installed-test
+	$(BIN)/python docs/pictures.py
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
