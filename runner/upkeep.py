@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import shutil
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -16,7 +17,7 @@ from watchbill.state.records import Held
 
 log = logging.getLogger(__name__)
 
-_LAST_SWEEP_TRIES = 30
+_LAST_SWEEP_SEC = 30
 
 
 class Upkeep:
@@ -69,7 +70,8 @@ class Upkeep:
             await asyncio.sleep(pause := min(pause * 2, 60) if self._sweep_due and not self._engine_fault else 1)
 
     async def sweep_last(self) -> None:
-        for _ in range(_LAST_SWEEP_TRIES):
+        give_up = time.monotonic() + _LAST_SWEEP_SEC
+        while time.monotonic() < give_up:
             await self.sweep()
             if not self._sweep_due:
                 return

@@ -216,16 +216,20 @@ class DockerProvider:
     async def sweep(self, doomed: Callable[[str], bool]) -> None:
         await self._scratch.sweep(doomed)
         ours = {"label": [f"{OWNER_LABEL}={self._owner}"]}
+        refused: list[aiodocker.DockerError] = []
         async with calling("remove containers"):
             containers = await self._docker.containers.list(all=True, filters=json.dumps(ours))
             # Newest first, as listed: a copy goes before the container whose volumes it borrows.
             for container in containers:
                 if doomed(container["Labels"][ATTEMPT_LABEL]):
-                    await _removed(container.delete(force=True, v=True))
+                    refused += await _refusals(container.delete(force=True, v=True))
             for image in await self._docker.images.list(filters=ours):
                 tagged = set(image.get("RepoTags") or ()) - {"<none>:<none>"}
                 if doomed(image["Labels"][ATTEMPT_LABEL]) and not tagged:
-                    await _removed(self._docker.images.delete(image["Id"], noprune=True))
+                    refused += await _refusals(self._docker.images.delete(image["Id"], noprune=True))
+            # Only now, so that one thing that the engine cannot remove does not keep all the rest.
+            if refused:
+                raise refused[0]
 
     async def close(self) -> None:
         for sandbox in self._opened:
@@ -248,9 +252,9 @@ def _read_only(mounts: Mapping[str, Path]) -> list[dict[str, Any]]:
     ]
 
 
-async def _removed(removal: Awaitable[object]) -> None:
+async def _refusals(removal: Awaitable[object]) -> list[aiodocker.DockerError]:
     try:
         await removal
     except aiodocker.DockerError as error:
-        if error.status != 404:
-            raise
+        return [] if error.status == 404 else [error]
+    return []

@@ -1,7 +1,9 @@
 """One runner to a campaign, and nothing removed that is not the campaign's own."""
 
+import secrets
 import subprocess
 
+import pytest
 from recovery.steering import (
     Latch,
     approve,
@@ -15,7 +17,9 @@ from recovery.steering import (
 )
 
 from support.campaigns import FIX, WATCHBILL, docker, rule
-from support.needs import IMAGE
+from support.needs import IMAGE, require_engine
+from watchbill.runner.sandboxes.docker import ATTEMPT_LABEL, OWNER_LABEL, DockerProvider
+from watchbill.runner.sandboxes.interface import SandboxFault
 
 
 def test_a_live_campaign_refuses_a_second_run_and_all_but_one_resume(project):
@@ -47,7 +51,7 @@ def test_recovery_beside_a_copy_and_a_stranger_touches_only_its_own_containers(d
         campaign.kill_runner()
         ours = campaign.containers()
         copy = project.campaign("copy")
-        subprocess.run(["cp", "-a", campaign.dir, copy.dir], check=True)
+        subprocess.run(["cp", "-a", campaign.dir, copy.dir])  # It complains if a draft of status.json vanishes.
         assert [each["cause"] for each in resume(copy).wait().results()] == ["attempt_lost"] * 2
         assert campaign.containers() == ours
 
@@ -60,3 +64,21 @@ def test_recovery_beside_a_copy_and_a_stranger_touches_only_its_own_containers(d
         assert_sound(campaign)
     finally:
         assert docker("rm", stranger) == [stranger]
+
+
+async def test_something_that_the_engine_cannot_remove_does_not_keep_the_rest():
+    require_engine()
+    owner = secrets.token_hex(6)
+    (made,) = docker("create", "--label", f"{OWNER_LABEL}={owner}", "--label", f"{ATTEMPT_LABEL}=a", IMAGE, "true")
+    # An image in use cannot be removed. It lies between two that can, whichever way the engine lists them.
+    _, in_use, _ = (docker("commit", "--message", str(number), made)[0] for number in range(3))
+    (user,) = docker("create", "--label", f"{OWNER_LABEL}=stranger", in_use, "true")
+    provider = DockerProvider(owner)
+    try:
+        with pytest.raises(SandboxFault, match="being used"):
+            await provider.sweep(lambda _: True)
+        assert docker("images", "-aq", "--no-trunc", "--filter", f"label={OWNER_LABEL}={owner}") == [in_use]
+    finally:
+        docker("rm", user)
+        await provider.sweep(lambda _: True)
+        await provider.close()
