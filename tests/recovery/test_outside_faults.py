@@ -9,6 +9,7 @@ import pytest
 from recovery.steering import OBEYS, as_account, assert_sound, histories, kill_attempt, start
 
 from support.campaigns import SOLVE, WATCHBILL, docker, shell, until
+from support.needs import require
 from support.sharing import shared_campaign
 
 pytestmark = pytest.mark.xdist_group("outside_faults")
@@ -50,7 +51,9 @@ def in_docker(project):
         if task == "process-killed":
             kill_attempt(campaign, attempt)
         elif task == "init-killed":
-            os.kill(int(docker("inspect", "--format", "{{.State.Pid}}", container)[0]), signal.SIGKILL)
+            (pid,) = docker("inspect", "--format", "{{.State.Pid}}", container)
+            require(container in Path(f"/proc/{pid}/cgroup").read_text(), "the engine's processes are not this host's")
+            os.kill(int(pid), signal.SIGKILL)
         else:
             docker(*blows[task], container)
     return campaign.wait()

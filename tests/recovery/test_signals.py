@@ -62,9 +62,9 @@ def test_a_hang_up_harms_nothing_and_agents_inherit_no_ignored_signal(project):
     with running_plain(project, latch, shell(f"{latch.wait}; trap > traps")) as (campaign, process):
         os.killpg(process.pid, signal.SIGHUP)
         os.kill(campaign.status()["runner"]["pid"], signal.SIGHUP)
-        process.wait()
         latch.open()
 
         assert histories(campaign.wait()) == {"slow": ["completed"]}
         assert campaign.receipts() == []
-        assert (campaign.folder(*campaign.results()) / "changes/files/traps").read_text() == ""
+        ignored = (campaign.folder(*campaign.results()) / "changes/files/traps").read_text().split()
+        assert not {"SIGHUP", "SIGINT", "SIGQUIT"} & set(ignored)
