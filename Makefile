@@ -11,16 +11,17 @@ demo: .venv/.installed
 
 # Most tests wait on other processes, so there are more workers than a small machine has cores.
 test: .venv/.installed-test
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup --ignore tests/agents
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --ignore tests/agents --ignore tests/gateway/test_sdks.py
 
-# Real agents in Docker, against the scripted model. The first run installs them, which takes minutes.
-agents: .venv/.installed-test
+# Real agents in Docker, and the providers' SDKs, against the scripted model. The first run installs them.
+agents: .venv/.installed-test .venv/.installed-sdks
 	$(BIN)/watchbill agents install dsh codex opencode
+	$(BIN)/pytest tests/gateway/test_sdks.py
 	$(BIN)/pytest tests/agents -m ci
 
-agents-all: .venv/.installed-test
+agents-all: .venv/.installed-test .venv/.installed-sdks
 	$(BIN)/watchbill agents install dsh claude codex gemini opencode mini-swe-agent
-	$(BIN)/pytest tests/agents
+	$(BIN)/pytest tests/gateway/test_sdks.py tests/agents
 
 pictures: .venv/.installed-test
 	$(BIN)/python docs/pictures.py

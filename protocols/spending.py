@@ -90,6 +90,10 @@ class Account:
     def total(self) -> Spend:
         return self._sum.total
 
+    @property
+    def foreign(self) -> list[str]:
+        return self._sum.foreign
+
     def lists(self, name: str | None) -> bool:
         return self._model(name) is not None
 

@@ -101,6 +101,8 @@ class AttemptStatus(Stored):
     spend: Spend | None = None
     served: str | None = None
     """The model that gave the last answer."""
+    foreign: list[str] = []
+    """Models outside the arm's list that have been used."""
     last_event: LastEvent | None = None
     last_activity_at: datetime | None = None
     """When the agent last sent any byte."""

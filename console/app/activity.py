@@ -97,6 +97,8 @@ def panel_of(feed: Feed, run: Run) -> Panel:
     named = (("model", status.served), ("session", status.session), ("child", status.child)) if status else ()
     rest = (attempt_budgets(feed, attempt), [f"{name} {value}" for name, value in named if value])
     facts += [Paragraph("  ".join(each), DIM) for each in rest if each]
+    if status and status.foreign:
+        facts.append(Paragraph(f"! not the arm's model: {', '.join(status.foreign)}", WARN))
     no_log = [] if badge == standing.STARTING else [Paragraph(f"log {UNAVAILABLE}", DIM)]
     return Panel(str(run.key), badge, facts, feed.tail(attempt) or no_log)
 

@@ -116,7 +116,8 @@ class ConsoleApp(Shell[None]):
 
     def _orders(self) -> list[Order]:
         run = self.screen.subject if isinstance(self.screen, BrowsingScreen) else None
-        return orders(self.feed.ledger.settings, run.key if run and not run.is_gate else None)
+        ledger = self.feed.ledger
+        return orders(ledger.settings, run.key if run and not run.is_gate else None, bool(ledger.protocol.models))
 
     def _why_not(self, order: Order) -> str | None:
         return self.desk.why_not(order.command(order.example))

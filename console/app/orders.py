@@ -1,9 +1,12 @@
 """The commands that steer a live campaign: what each does, and its form on the command line."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from watchbill.protocols.errors import Refusal
 from watchbill.protocols.schedule import RunKey
@@ -27,8 +30,8 @@ class Order:
         return shlex.join(["watchbill", verb, str(folder), *rest, *([typed or self.asks.upper()] if self.asks else [])])
 
 
-def orders(settings: commands.Settings, run: RunKey | None) -> list[Order]:
-    """Those about one run are there only when a run is selected."""
+def orders(settings: commands.Settings, run: RunKey | None, metered: bool) -> list[Order]:
+    """Those about one run are there only when a run is selected, and the caps only where an arm names a model."""
     general = [
         Order("pause", "Start no more attempts. Those in flight go on.", lambda _: commands.Pause(), ("pause",)),
         Order("resume", "Start attempts again.", lambda _: commands.Resume(), ("resume",)),
@@ -40,6 +43,7 @@ def orders(settings: commands.Settings, run: RunKey | None) -> list[Order]:
             asks="number",
             example="2" if settings.concurrency == 1 else "1",
         ),
+        *(_caps(settings) if metered else ()),
         Order("stop", "Let the attempts in flight finish, then end the runner.", lambda _: commands.Stop(), ("stop",)),
         Order(
             "stop --now",
@@ -51,11 +55,31 @@ def orders(settings: commands.Settings, run: RunKey | None) -> list[Order]:
     return general if run is None else [*general, *_about(run)]
 
 
+def _caps(settings: commands.Settings) -> Iterator[Order]:
+    for key, unit in (("max_cost_usd", "US dollars"), ("max_tokens", "tokens")):
+        cap, flag = getattr(settings, key), key.replace("_", "-")
+        yield Order(
+            f"set {flag}",
+            f"Start nothing new past so many {unit}, now {f'{cap:,}' if cap else 'with no cap'}. 0 lifts the cap.",
+            partial(_set_cap, key, unit),
+            ("set", f"--{flag}"),
+            asks="number",
+            example=str((cap or 0) + 1),
+        )
+
+
+def _set_cap(key: str, unit: str, typed: str) -> commands.Set:
+    try:
+        return commands.Set.model_validate({key: typed})
+    except ValidationError:
+        raise Refusal(f"Give a number of {unit}, in plain digits.") from None
+
+
 def _about(run: RunKey) -> list[Order]:
     return [
         Order(
             "cancel",
-            f"End {run} for good. It is not scored, cannot be retried, and bars a claim.",
+            f"End {run} for good. It is not scored, and cannot be retried.",
             lambda reason: commands.Cancel(run=run, reason=reason),
             ("cancel", str(run), "--reason"),
             asks="reason",
@@ -63,7 +87,7 @@ def _about(run: RunKey) -> list[Order]:
         ),
         Order(
             "retry",
-            f"Give {run} one more attempt after its infrastructure failures. Reports count it.",
+            f"Give {run} one more attempt after its infrastructure failures. Its result counts it.",
             lambda _: commands.Retry(run=run),
             ("retry", str(run)),
         ),

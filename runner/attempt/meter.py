@@ -101,6 +101,9 @@ class Meter:
         account.take(call)
         self._recorder.record(call)
         self._recorder.update(spend=account.total, served=call.served or self._recorder.status.served)
+        for name in sorted(set(account.foreign) - set(self._recorder.status.foreign)):
+            self._recorder.note(f"{name} was used, which is not one of the arm's models")
+            self._recorder.update(foreign=account.foreign)
         self._clock.call(bool(self._gateway and self._gateway.in_flight))
         if not call.auxiliary and (call.requested is None or account.lists(call.requested)):
             main = next(iter(self._manifest.models))

@@ -1,9 +1,11 @@
 """Arms with a model: metering, budgets, blame and the key. Only the model is scripted."""
 
+import gzip
 import json
 import os
 import signal
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -214,7 +216,7 @@ def test_a_provider_that_lastingly_fails_or_hangs_ends_the_attempt_as_infrastruc
     ]
 
 
-def test_tokens_of_a_killed_attempt_still_count_and_a_new_key_works(project, server, monkeypatch):
+def test_tokens_of_a_killed_attempt_still_count(project, server, monkeypatch):
     again = project.root / "again"
     arms = {"a": caller(f"ask a; [ -e {again} ] || {{ ask a; touch {again}; sleep 600; }}")}
     campaign = project.start(arms, models=models(server))
@@ -232,6 +234,18 @@ def test_tokens_of_a_killed_attempt_still_count_and_a_new_key_works(project, ser
     assert (result["attempts"], tokens(result["usage"])) == (2, server.totals())
     assert campaign.status()["spend"]["tokens_at_least"] == server.totals()
     assert result["usage"]["calls"] == 3
+
+
+def test_a_revoked_key_scores_nothing_and_a_new_one_resumes_the_campaign(project, server, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", "sk-revoked-long-ago")
+    campaign = project.run({"a": caller(f"env; ask a; {SOLVE}")}, models=models(server), limits={"infra_retries": 0})
+    assert [(each["cause"], each["success"]) for each in campaign.results()] == [("credentials", None)]
+    monkeypatch.setenv("TEST_KEY", KEY)
+    campaign.cli("retry", "answer/a/1")
+    campaign.cli("resume", "--detach")
+    assert campaign.wait().results()[0]["success"]
+    exported = gzip.decompress(Path(campaign.json("export")["archive"]).read_bytes())
+    assert [word in exported for word in (b"TEST_KEY", b"sk-revoked", KEY.encode())] == [True, False, False]
 
 
 def test_at_the_campaigns_cap_nothing_starts_until_it_is_raised(project, server):

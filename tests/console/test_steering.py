@@ -2,7 +2,8 @@
 
 import os
 
-from support.campaigns import FIX, rule, shell
+from support.campaigns import FIX, rule, shell, until
+from support.models import ScriptedModel
 from watchbill.state.layout import CampaignDir
 from watchbill.state.reader import Reader
 
@@ -60,6 +61,20 @@ async def test_each_command_is_confirmed_and_leaves_a_receipt(project):
         assert "watchbill resume" in await seat.sees("The campaign is stopped.")
     given = ["pause", "set concurrency=2", "cancel answer/slow/1: stuck", "resume", "stop", "stop --now"]
     assert commands_given(campaign.wait()) == given
+
+
+async def test_live_spend_and_a_swapped_model_show_and_the_cap_can_be_raised(project):
+    with ScriptedModel(project.root / "model", {"default": {"say": "A plan.", "served": "other"}}, key=None) as server:
+        model = {"api": "openai-chat", "base_url": server.url, "name": "mine", "price": {"input": 100, "output": 0}}
+        arms = {"plan": {"agent": "builtin", "model": "main", "mode": "plan"}}
+        flags = ("--concurrency", 1, "--max-cost-usd", 0.05)
+        campaign = project.start(arms, models={"main": model}, approvals=[rule()], repetitions=2, flags=flags)
+        async with at_campaign(CampaignDir(campaign.dir)) as seat:
+            await seat.sees(lambda text: all(each in text for each in ("not the arm's model: other", "1.1k", ">$0.10")))
+            assert "Give a number of US dollars" in await seat.press(*":max-cost", "enter", "x", "enter")
+            await seat.press("backspace", "5", "enter")
+            await seat.sees("Receipt: set max_cost_usd=5")
+        until(lambda: campaign.status()["state"] == "running")
 
 
 async def test_retry_is_offered_only_once_infrastructure_retries_are_spent(staged):

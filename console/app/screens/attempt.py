@@ -145,6 +145,6 @@ class AttemptScreen(BrowsingScreen):
                 budgets.append(f"{rule.name} {sum(each.decision != 'reject' for each in given)}/{rule.max}")
         usage = [*activity.counts(self.feed, attempt), *costs.attempt_budgets(self.feed, attempt)]
         if status and status.served:
-            usage.append(f"model {status.served}")
+            usage.append(f"model {status.served}" + (" (not the arm's)" if status.served in status.foreign else ""))
         lines = [[*budgets, *usage]] if self.is_wide else [budgets, usage]
         return [Paragraph("   ".join(line), DIM) for line in lines]
