@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
+# Tests start hundreds of processes, and each would compile the checkout anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint agents agents-all pictures
 
 install: .venv/.installed

@@ -60,6 +60,8 @@ def _explain(root: type[Written], problem: ErrorDetails) -> str:
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] == "model_type":
         message = "Input should be a table"
+    if problem["type"] == "list_type" and isinstance(problem["input"], dict):
+        message = f"Input should be a list. Write [[{key}]], with two pairs of brackets"
     end = "" if message.endswith("?") else "."
     return f"`{key}`: {message}{end}" if key else f"{message}{end}"
 

@@ -23,8 +23,8 @@ class Version:
     number: int
     digest: str
     protocol: Protocol
-    comparable: bool = True
-    """Whether runs under the version before it can be compared with its own."""
+    series: int = 1
+    """The number of the earliest version whose runs can be compared with this one's."""
     tasks: dict[str, Task] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -51,6 +51,10 @@ class Run:
         return self.key.arm in GATE_ARMS
 
     @property
+    def ran_under(self) -> Version:
+        return self.attempts[-1].version if self.attempts else self.version
+
+    @property
     def models(self) -> set[str]:
         arm = self.version.protocol.arms.get(self.key.arm)
         return set(arm.model) if arm else set()
@@ -70,6 +74,10 @@ class Run:
     @property
     def faults(self) -> int:
         return sum(each.outcome.termination == "infrastructure" for each in self.attempts if each.outcome)
+
+    @property
+    def out_of_retries(self) -> bool:
+        return self.outcome is not None and self.outcome.termination == "infrastructure" and self.settled
 
     @property
     def settled(self) -> bool:

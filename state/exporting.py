@@ -14,6 +14,7 @@ from watchbill.state.layout import CampaignDir
 
 class Export(Stored):
     archive: str
+    folder: str
     sha256: str
     checksum_file: str
     head: str | None
@@ -21,6 +22,8 @@ class Export(Stored):
 
 def export(folder: CampaignDir, archive: Path) -> Export:
     checksum = archive.with_name(f"{archive.name}.sha256")
+    if not archive.parent.is_dir() or archive.suffix == ".zip":
+        raise Refusal(f"{archive} cannot be written.", "Name a .tar.gz file in a folder that exists.")
     for path in (archive, checksum):
         if os.path.lexists(path):
             raise Refusal(f"{path} already exists.", "Choose another --out.")
@@ -30,18 +33,19 @@ def export(folder: CampaignDir, archive: Path) -> Export:
     if not checked.ok:
         raise Damage(f"The campaign does not verify, so it was not packed: {checked.problems[0]}")
     names = {*folder.STORED, *folder.PROJECTED, *(each.name for each in folder.root.glob("protocol.*.toml"))}
+    top = folder.root.resolve().name
     draft = files.draft_of(archive)
     try:
         with tarfile.open(draft, "w:gz", compresslevel=6) as packed:
             for name in sorted(name for name in names if (folder.root / name).exists()):
-                packed.add(folder.root / name, f"{folder.root.resolve().name}/{name}", filter=_ownerless)
+                packed.add(folder.root / name, f"{top}/{name}", filter=_ownerless)
         files.sync(draft)
         draft.rename(archive)
     finally:
         draft.unlink(missing_ok=True)
     digest = files.file_digest(archive)
     files.write_once(checksum, b"%s  %s\n" % (digest.encode(), os.fsencode(archive.name)))
-    return Export(archive=str(archive), sha256=digest, checksum_file=str(checksum), head=checked.head)
+    return Export(archive=str(archive), folder=top, sha256=digest, checksum_file=str(checksum), head=checked.head)
 
 
 def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:

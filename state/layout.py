@@ -78,6 +78,8 @@ class CampaignDir:
     @classmethod
     def existing(cls, root: Path) -> "CampaignDir":
         folder = cls(root.absolute())
+        if not root.is_dir():
+            raise Refusal(f"There is no folder {root}.", "Give the one passed to `run --out`; unpack an export first.")
         if not folder.journal.is_file():
             raise Refusal(
                 f"{root} holds no campaign: it has no journal.jsonl.",

@@ -222,7 +222,9 @@ class Ledger:
                 self.settings = command.applied_to(self.settings)
             case commands.Amend():
                 protocol = self._load(command.protocol, True)
-                self._adopt(Version(self.version.number + 1, command.protocol, protocol, command.comparable))
+                number = self.version.number + 1
+                series = self.version.series if command.comparable else number
+                self._adopt(Version(number, command.protocol, protocol, series))
             case _:
                 assert_never(command)
 

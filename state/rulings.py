@@ -10,7 +10,7 @@ from watchbill.protocols.frozen import Protocol
 from watchbill.protocols.schedule import RunKey
 from watchbill.state import commands
 from watchbill.state.commands import Command, Control, Operator
-from watchbill.state.entries import Request, Run
+from watchbill.state.entries import Attempt, Request, Run
 from watchbill.state.ledger import Ledger
 from watchbill.state.records import Commanded, RequestDecided
 
@@ -68,6 +68,16 @@ def find_run(ledger: Ledger, name: str) -> Run:
     raise Refusal(f"There is no run `{name}`.", _NAMING)
 
 
+def find_attempt(ledger: Ledger, name: str) -> Attempt:
+    """By its id, or a run's last. The gate's runs count too."""
+    if name in ledger.attempts:
+        return ledger.attempts[name]
+    run = next((run for run in ledger.gate_runs.values() if str(run.key) == name), None) or find_run(ledger, name)
+    if not run.attempts:
+        raise Refusal(f"Run {run.key} has had no attempt.", "`watchbill results DIR` shows where it stands.")
+    return run.attempts[-1]
+
+
 _NAMING = "Name it as TASK/ARM/REPETITION, as `watchbill results` does, or by an attempt's id."
 
 
@@ -80,7 +90,15 @@ def _run(ledger: Ledger, key: RunKey) -> Run:
 def _decide(command: commands.Decide, ledger: Ledger, operator: Operator, now: datetime) -> RequestDecided:
     request = ledger.requests.get(command.request)
     if request is None:
-        raise Refusal(f"There is no request `{command.request}`.", "`watchbill approvals DIR` lists them.")
+        meant = [
+            each.id
+            for each in ledger.open_requests()
+            if command.request in (each.attempt.id, str(each.attempt.run.key))
+        ]
+        mend = f"That run waits on {' and '.join(meant)}. " if meant else ""
+        raise Refusal(
+            f"There is no request `{command.request}`.", f"{mend}`watchbill approvals DIR` shows each request."
+        )
     seen = command.digest
     if seen is not None and (len(seen) < SHORTEST_DIGEST or not request.opened.digest.startswith(seen)):
         raise Refusal(

@@ -11,6 +11,8 @@ MAX_TEXT_BYTES = 8 * 1024**2
 
 
 def read_text(path: Path) -> str:
+    if path.is_dir():
+        raise Refusal(f"{path} is a folder.", "Name the file itself.")
     if not path.is_file():
         raise Refusal(f"{path} does not exist, or is not a file.", "Create it, or correct the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:

@@ -302,7 +302,7 @@ def receipt_view(ledger: Ledger, record: RequestDecided | Commanded) -> Receipt:
 
 def result_view(run: Run) -> Result:
     last = run.attempts[-1] if run.attempts else None
-    version = last.version if last else run.version
+    version = run.ran_under
     outcome, metered = run.outcome, metered_in(run)
     facts = outcome.model_dump(include=set(Result.model_fields) - {"agent_sec", "waiting_sec"}) if outcome else {}
     sealed = [(each.outcome, each.total_sec) for each in run.attempts if each.outcome]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from textual.strip import Strip
 
-from watchbill.state.tallies import Tally
+from watchbill.protocols.spending import cost_text, tokens_text
+from watchbill.state.tallies import Tally, labels
 from watchbill.widgets.canvas import Readout
 from watchbill.widgets.ink import BOLD, DIM, Part, row, span, tinted
 from watchbill.widgets.table import Column, aligned, column_widths
@@ -18,8 +19,7 @@ class TallyTable(Readout[Sequence[Tally]]):
 
 
 def tally_rows(tallies: Sequence[Tally], width: int) -> list[Strip]:
-    several = len({each.dataset for each in tallies}) > 1
-    names = [f"{each.dataset}/{each.arm}" if several else each.arm for each in tallies]
+    names = labels(tallies)
     roomy = width >= 110
     columns = [
         Column("ARM", min(max(map(len, ("ARM", *names))), width // 4)),
@@ -30,6 +30,8 @@ def tally_rows(tallies: Sequence[Tally], width: int) -> list[Strip]:
         Column("CANCELLED", 9, needs=76, right=True) if roomy else Column("CANCEL", 6, needs=76, right=True),
         Column("OPEN", 9, needs=50, right=True),
     ]
+    if metered := any(each.spend for each in tallies):
+        columns += [Column("TOKENS", 6, needs=110, right=True), Column("SPEND", 9, needs=76, right=True)]
     widths = column_widths(columns, width)
     rows = [tinted(aligned(columns, widths, [column.title for column in columns]), BOLD)]
     for name, each in zip(names, tallies, strict=True):
@@ -37,7 +39,8 @@ def tally_rows(tallies: Sequence[Tally], width: int) -> list[Strip]:
             span(str(count), None if count else DIM) for count in (each.not_graded, each.infrastructure, each.cancelled)
         ]
         scored = [_out_of(each.successes, each.scored), _out_of(each.false_completions, each.scored)]
-        rows.append(aligned(columns, widths, [name, *scored, *apart, _out_of(each.open, each.planned)]))
+        spent = [tokens_text(each.spend), cost_text(each.spend)] if metered else []
+        rows.append(aligned(columns, widths, [name, *scored, *apart, _out_of(each.open, each.planned), *spent]))
     return rows
 
 

@@ -125,13 +125,10 @@ def transcript(directory: Path, run: str, as_json: bool) -> None:
     from watchbill.protocols.atif import trajectory
     from watchbill.state.evidence import read_events
     from watchbill.state.reader import Reader
-    from watchbill.state.rulings import find_run
+    from watchbill.state.rulings import find_attempt
 
     reader = Reader.open(directory)
-    attempts = [reader.ledger.attempts[run]] if run in reader.ledger.attempts else find_run(reader.ledger, run).attempts
-    if not attempts:
-        raise Refusal(f"Run {run} has not started.", "`watchbill status DIR` shows the queue.")
-    attempt = attempts[-1]
+    attempt = find_attempt(reader.ledger, run)
     events, arm = read_events(reader.folder_of(attempt)), attempt.version.protocol.arms.get(attempt.run.key.arm)
     if as_json:
         metered = attempt.outcome.metered if attempt.outcome else None
@@ -168,7 +165,9 @@ def verify(directory: Path, head: str | None, as_json: bool) -> int:
     if as_json:
         print_json(found)
     elif found.ok:
-        say(f"Verified {found.records} records, {found.seals} seals and {found.receipts} receipts.\nHead: {found.head}")
+        say(f"Verified. Records: {found.records}, seals: {found.seals}, receipts: {found.receipts}\nHead: {found.head}")
+        if head and not (found.head or "").startswith(head.lower()):
+            say("The journal has grown since the head that you gave, which vouches only for the records up to it.")
     else:
         say("\n".join(["The audit FAILED.", *found.problems]))
     return 0 if found.ok else 2
@@ -188,4 +187,5 @@ def export(directory: Path, out: Path | None, as_json: bool) -> None:
     made = exporting.export(folder, (out or Path(f"{folder.root.resolve()}.tar.gz")).absolute())
     if as_json:
         return print_json(made)
-    return say(f"Wrote {made.archive}\nSHA-256: {made.sha256}, also in {made.checksum_file}\nHead: {made.head}")
+    say(f"Wrote {made.archive}, which unpacks as {made.folder}/")
+    return say(f"SHA-256: {made.sha256}, also in {made.checksum_file}\nHead: {made.head}")

@@ -96,7 +96,8 @@ def run(file: Path, out: Path, plain: bool, detach: bool, as_json: bool, **chose
 def resume(directory: Path, plain: bool, detach: bool, as_json: bool, **chosen: Any) -> int:
     """Lift a pause, or restart a stopped or dead runner.
 
-    Live attempts are adopted, finished ones are sealed, and no agent is run again.
+    Live attempts are adopted, finished ones are sealed, and no agent is run again. After restarting a runner
+    it stays with the campaign, as `run` does, unless given --detach. After lifting a pause it returns at once.
     """
     from watchbill.console.cli.watching import Signals, watch
     from watchbill.runner import launching

@@ -12,7 +12,7 @@ from watchbill.state.entries import Run
 from watchbill.state.evidence import AttemptStatus
 from watchbill.state.ledger import Ledger
 from watchbill.state.reader import Reader
-from watchbill.state.tallies import tallies
+from watchbill.state.tallies import labels, tallies
 from watchbill.state.usage import metered_in
 from watchbill.state.views import Approval, Receipt, Status, result_view
 
@@ -26,8 +26,11 @@ def print_status(status: Status, reader: Reader) -> None:
         say(f"Reason: {status.reason}")
     unsealed = f"{runs.running} running, {runs.waiting} waiting, {runs.queued} queued"
     say(f"Runs: {runs.sealed}/{runs.planned} sealed, {unsealed}")
+    if faulted := [run.outcome for run in reader.ledger.runs.values() if run.out_of_retries and run.outcome]:
+        say(f"Not scored for infrastructure failures: {len(faulted)}. The last: {faulted[-1].detail}")
     if status.spend:
-        say(f"Spend: {tokens_text(status.spend)} tokens, {cost_text(status.spend)}")
+        partly = "" if all(arm.model for arm in reader.ledger.protocol.arms.values()) else ", in arms with a model"
+        say(f"Spend: {tokens_text(status.spend)} tokens, {cost_text(status.spend)}{partly}")
     if gate.enabled:
         say(f"Gate: {gate.passed} passed, {len(gate.excluded)} excluded, {gate.pending} to go")
     for each in gate.excluded:
@@ -61,7 +64,7 @@ def print_approval(approval: Approval, reader: Reader) -> None:
         say(f"You cannot decide it: {approval.why_not}")
     for decision in approval.allowed:
         reply = f", and the reply {approval.reply!r}" if approval.reply and decision != "approve" else ""
-        say(f"To send {one_line(approval.sends[decision], 400)}{reply}:")
+        say(f"`{decision}` means {one_line(approval.sends[decision], 400)}{reply}:")
         say(f"  watchbill {decision} {_place(reader)} {approval.id}")
 
 
@@ -86,27 +89,30 @@ def print_receipts(receipts: Sequence[Receipt]) -> None:
 
 def print_results(ledger: Ledger) -> None:
     metered = any(version.protocol.models for version in ledger.versions)
-    spend = ("TOKENS", "COST", "MODEL") if metered else ()
     print_table(
-        ("RUN", "OUTCOME", "TRIES", "DECLARED", "REWARD", "CONSTRAINTS", "SUCCESS", *spend, "CAUSE"),
-        (_result_row(run, metered) for run in ledger.runs.values()),
+        ("RUN", "OUTCOME", "REWARD", "TRIES", *(("TOKENS", "COST") if metered else ()), "NOTES"),
+        (_result_row(run, metered, len(ledger.versions) > 1) for run in ledger.runs.values()),
     )
 
 
-def _result_row(run: Run, with_spend: bool) -> tuple[object, ...]:
+def _result_row(run: Run, with_spend: bool, with_version: bool) -> tuple[object, ...]:
     result, metered = result_view(run), metered_in(run)
     total = metered.total if metered else None
-    model = f"{result.observed_model} (NOT the arm's)" if result.observed.foreign_models else result.observed_model
+    broken = [check.constraint for check in run.outcome.constraints if check.held is False] if run.outcome else []
+    foreign = result.observed.foreign_models
+    notes = (
+        with_version and f"v{run.ran_under.number}",
+        result.detail,
+        broken and f"broke {', '.join(broken)}",
+        foreign and f"used {', '.join(foreign)}, NOT the arm's model",
+    )
     return (
         run.key,
         result.verdict if result.final else "not finished",
-        result.attempts,
-        result.declared,
         result.reward,
-        {True: "held", False: "broken", None: None}[result.constraints_ok],
-        result.success,
-        *((tokens_text(total), cost_text(total), model) if with_spend else ()),
-        result.detail or "-",
+        result.attempts,
+        *((tokens_text(total), cost_text(total)) if with_spend else ()),
+        "; ".join(note for note in notes if note),
     )
 
 
@@ -132,19 +138,21 @@ def print_transcript(happened: Iterable[events.Event]) -> None:
 
 
 def print_tallies(ledger: Ledger) -> None:
+    counts = tallies(ledger.runs.values())
+    metered = any(each.spend for each in counts)
     print_table(
-        ("DATASET", "ARM", "SUCCESS/SCORED", "PLANNED", "NOT GRADED", "INFRA", "CANCELLED", "OPEN"),
+        ("ARM", "PASSED/SCORED", "PLANNED", "UNGRADED", "INFRA", "CANCELLED", "OPEN", *("TOKENS", "COST") * metered),
         (
             (
-                *(each.dataset, each.arm, f"{each.successes}/{each.scored}" if each.scored else "n/a"),
+                *(label, f"{each.successes}/{each.scored}" if each.scored else "n/a"),
                 *(each.planned, each.not_graded, each.infrastructure, each.cancelled, each.open),
+                *(tokens_text(each.spend), cost_text(each.spend)) * metered,
             )
-            for each in tallies(ledger.runs.values())
+            for label, each in zip(labels(counts), counts, strict=True)
         ),
     )
-    if len(ledger.versions) > 1:
-        mixed = "" if all(version.comparable for version in ledger.versions) else ", which are NOT comparable"
-        say(f"These counts span {len(ledger.versions)} protocol versions{mixed}; `results --json` names each run's.")
+    if ledger.version.series > 1:
+        say("Protocol versions that are NOT comparable are counted apart.")
 
 
 def _attempt_row(attempt: AttemptStatus, status: Status) -> tuple[object, ...]:

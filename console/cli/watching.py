@@ -82,7 +82,7 @@ def conclude(reader: Reader, as_json: bool) -> int:
         say()
         say(f"{'Look at' if status.state == 'finished' else 'Watch'} it with: watchbill attach {place}")
     if status.state == "down":
-        raise Refusal("The runner is down. Attempts in flight are unharmed.", f"Go on with: {reader.resume_command}")
+        raise Refusal("The runner is down. Attempts in flight are unharmed.", reader.resume_command if as_json else "")
     if status.state == "finished" and not status.runs.planned:
         warn("No task passed the gate, so no agent was run.")
         return 2
@@ -92,6 +92,11 @@ def conclude(reader: Reader, as_json: bool) -> int:
 def _follow(folder: CampaignDir, signals: Signals, as_json: bool) -> int:
     reader = Reader.open(folder.root)
     shown_from = reader.ledger.runner.at if reader.ledger.runner else records.utc_now()
+    if not as_json:
+        say("Following the campaign to its end. Ctrl-C interrupts its attempts; closing the terminal does not.")
+        for request in reader.ledger.open_requests():
+            if request.opened.at < shown_from:
+                _print_record(request.opened, reader)
     reader, asked_to_stop = Reader(folder), False
 
     def turn() -> None:

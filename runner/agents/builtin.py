@@ -123,6 +123,8 @@ class _Agent:
         raise Ended(ending("agent_error", "model_failed", "the model gave no usable answer"))
 
     async def _use(self, call: Json) -> str:
+        if table(call.get("function")).get("name") != "shell":
+            return "There is no such tool. Use `shell`."
         try:
             command = text(table(json.loads(text(table(call.get("function")).get("arguments"))))["command"])
         except (ValueError, KeyError):

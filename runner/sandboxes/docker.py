@@ -18,8 +18,8 @@ from watchbill.runner.sandboxes import courier, engine
 from watchbill.runner.sandboxes.deaths import DeathWatch
 from watchbill.runner.sandboxes.engine import BULK_SEC, ExecProcess, calling
 from watchbill.runner.sandboxes.interface import SandboxFault, Spec, Survey, place_variables, through_shell, without
-from watchbill.runner.sandboxes.logins import with_private_copies
 from watchbill.runner.sandboxes.packing import pack
+from watchbill.runner.sandboxes.preparing import prepared
 from watchbill.runner.sandboxes.scratch import Scratch
 from watchbill.runner.sandboxes.trees import Tree, subtree, tree_of_archive
 
@@ -31,7 +31,7 @@ _KEEPER = ["sh", "-c", "trap exit TERM; while :; do sleep 86400 & wait $!; [ $? 
 
 class DockerSandbox:
     def __init__(self, docker: aiodocker.Docker, spec: Spec, owner: str, folder: Path) -> None:
-        self._docker, self._spec, self._folder = docker, with_private_copies(spec, folder), folder
+        self._docker, self._spec, self._folder = docker, prepared(spec, folder), folder
         self._labels = {OWNER_LABEL: owner, ATTEMPT_LABEL: spec.attempt}
         self._processes: list[ExecProcess] = []
         self._watch: DeathWatch | None = None

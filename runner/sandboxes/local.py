@@ -23,7 +23,7 @@ from watchbill.runner.sandboxes.interface import (
     through_shell,
     without,
 )
-from watchbill.runner.sandboxes.logins import with_private_copies
+from watchbill.runner.sandboxes.preparing import prepared
 from watchbill.runner.sandboxes.processes import MARK, HostProcess, kill_marked
 from watchbill.runner.sandboxes.scratch import Scratch, remove, tool
 from watchbill.runner.sandboxes.trees import Tree, tree_of_folder, walk
@@ -43,7 +43,7 @@ class LocalSandbox:
         self.workdir, self.home = self.seen_as(self._workdir), self.seen_as(_HOME)
 
     async def prepare(self) -> None:
-        spec = self._spec = with_private_copies(self._spec, self._folder)
+        spec = self._spec = prepared(self._spec, self._folder)
         if spec.snapshot:
             await tool("cp", "-a", "--", spec.snapshot, self._root)
             await remove(self._clear_way_to(VERIFIER_LOGS))

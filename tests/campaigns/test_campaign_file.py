@@ -44,6 +44,7 @@ def refusal(project, *arguments, **settings):
         ({"repetitions": 0}, "`repetitions`: Input should be greater than or equal to 1"),
         ({"repetitions": 10**9}, "the limit is 1,000,000"),
         ({"limits": {"agent_sec": float("nan")}}, "`limits.agent_sec`"),
+        ({"datasets": {"path": "tasks"}}, "Write [[datasets]]"),
         ({"datasets": [{}]}, "`datasets[1].path` is missing"),
         ({"datasets": [{"path": "nowhere"}]}, "nowhere does not exist"),
         ({"datasets": [{"path": "tasks", "git": "x"}]}, "`datasets[1].git` is not supported yet"),

@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from support.campaigns import FIX, rule, shell, until
+from support.campaigns import FIX, WATCHBILL, rule, shell, until
 
 NOP = {"nop": {"agent": "nop"}}
 KEYS = {
@@ -132,6 +132,17 @@ def test_no_more_attempts_run_at_once_than_asked_and_in_the_seeded_order(project
         started += [record["run"]] if record["type"] == "attempt_started" else []
     assert most == 2
     assert started == [[each["task"], each["arm"], each["repetition"]] for each in campaign.results()]
+
+
+def test_resume_names_the_requests_that_were_already_waiting(project):
+    campaign = project.start({"plan": project.scripted({"plan": "p"})}, approvals=[rule()])
+    request = campaign.requests()[0]["id"]
+    campaign.kill_runner()
+    with subprocess.Popen([WATCHBILL, "resume", campaign.dir, "--plain"], stdout=subprocess.PIPE, text=True) as resumed:
+        assert any(f"{request} waits for the operator" in line for line in resumed.stdout)
+        assert f"waits on {request}" in campaign.cli("approve", "answer/plan/1", status=1).stderr
+        campaign.cli("approve", request)
+        assert "finished" in resumed.stdout.read()
 
 
 def test_a_blinded_campaign_hides_results_until_it_finishes(project):

@@ -93,6 +93,8 @@ def test_changes_are_kept_byte_for_byte_and_the_diff_applies(confined, tmp_path)
 @shared_campaign()
 def gated(project):
     project.task("sound")
+    saved_on_windows = {"tests/test.sh": f"\ufeff#!/bin/bash\r\n{VERIFY}\r\n", "solution/solve.sh": f"{SOLVE}\r\n"}
+    project.task("windows", solve=None, files=saved_on_windows)
     project.task("bad-reference", solve="true")
     project.task("passes-anyway", verify=f"echo 1 > {REWARD}")
     project.task("no-reference", solve=None)
@@ -109,7 +111,15 @@ def test_the_gate_excludes_broken_tasks_and_says_why(gated):
         "no-reference": "no_reference",
         "no-reward": "error",
     }
-    assert (status["runs"]["planned"], status["runs"]["excluded"], set(gated.by_task())) == (2, 4, {"sound", "endless"})
+    assert (status["runs"]["planned"], status["runs"]["excluded"], set(gated.by_task())) == (
+        3,
+        4,
+        {"sound", "windows", "endless"},
+    )
+
+
+def test_a_gate_runs_transcript_is_found_by_the_name_that_the_log_gives_it(gated):
+    assert "Write 42" in gated.cli("transcript", "sound/gate:oracle/1").stdout
 
 
 def test_no_agent_runs_until_every_task_is_gated(gated):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from support.campaigns import SOLVE, Project, rule, shell, until
+from support.campaigns import SOLVE, Project, docker, rule, shell, until
 from support.models import KEY, KINDS, ScriptedModel
+from support.needs import IMAGE
 
 pytestmark = pytest.mark.xdist_group("models")
 
@@ -176,6 +177,24 @@ def test_a_sandbox_with_no_network_reaches_the_model_and_never_the_key(tmp_path,
     assert b"the-login-secret" not in stored
 
 
+def test_the_gateway_serves_an_image_with_no_python_whose_user_is_not_root(docker_project, server):
+    (container,) = docker("run", "--detach", "--network=none", IMAGE, "sh", "-c", "rm /usr/bin/python3*")
+    docker("wait", container)
+    (image,) = docker("commit", "--change", "USER 1234", container)
+    docker("rm", container)
+    body = '{"model":"test-model","messages":[]}'
+    head = f"POST /v1/chat/completions HTTP/1.0\\r\\nContent-Length: {len(body)}\\r\\nAuthorization: Bearer %s"
+    connect = "exec 3<>/dev/tcp/127.0.0.1/${WATCHBILL_MODEL_URL##*:}"
+    call = f"{connect}; printf '{head}\\r\\n\\r\\n{body}' $WATCHBILL_MODEL_KEY >&3"
+    docker_project.task(environment={"allow_internet": False, "docker_image": image})
+    try:
+        arms = {"bare": shell(f"! command -v python3 && {{ {call}; grep -q Done <&3; }}", model="main")}
+        (result,) = docker_project.run(arms, models=models(server)).results()
+    finally:
+        docker("rmi", "--no-prune", image)
+    assert (result["termination"], tokens(result["usage"])) == ("completed", ONE_CALL)
+
+
 def test_calls_stop_at_the_deadline_and_the_count_equals_the_providers(project, server):
     arms = {"busy": caller("(while :; do ask a; done) & while :; do ask slowly; done")}
     (result,) = project.run(arms, models=models(server), limits={"agent_sec": 3}).results()
@@ -240,6 +259,7 @@ def test_a_revoked_key_scores_nothing_and_a_new_one_resumes_the_campaign(project
     monkeypatch.setenv("TEST_KEY", "sk-revoked-long-ago")
     campaign = project.run({"a": caller(f"env; ask a; {SOLVE}")}, models=models(server), limits={"infra_retries": 0})
     assert [(each["cause"], each["success"]) for each in campaign.results()] == [("credentials", None)]
+    assert "HTTP 401" in campaign.cli("status").stdout
     monkeypatch.setenv("TEST_KEY", KEY)
     campaign.cli("retry", "answer/a/1")
     campaign.cli("resume", "--detach")

@@ -91,6 +91,8 @@ def test_an_amendment_applies_to_later_attempts_and_results_name_their_version(p
     assert (first["reward"], first["protocol_version"], first["protocol"]) == (1, "1.0", receipt["protocol"])
     assert (second["reward"], second["protocol_version"]) == (0.5, "1.1")
     assert second["protocol"] == receipt["arguments"]["protocol"]
+    counts = [line.split()[:3] for line in campaign.cli("results").stdout.splitlines() if line.startswith("slow ")]
+    assert counts == [["slow", "v1", "1/1"], ["slow", "v2", "0/1"]]
     assert_sound(campaign)
 
 

@@ -51,6 +51,8 @@ class ResultsPane(Pane):
         caveat = (
             "Counts only, and no comparison." if ledger.complete else "Counts so far. No verdict while runs are open."
         )
+        if ledger.version.series > 1:
+            caveat += " Versions that are not comparable are counted apart."
         self.caveat.show([Paragraph(caveat, DIM, (span(" "),))])
         self.counts.show(counts)
         self.table.show(COLUMNS, runs, self._cells, none_match(words, "No run has finished yet."))
@@ -67,7 +69,7 @@ class ResultsPane(Pane):
     def _cells(self, run: Run) -> list[Part]:
         result = result_view(run)
         return [
-            str(run.key),
+            f"{run.key} v{run.ran_under.number}" if len(self.feed.ledger.versions) > 1 else str(run.key),
             run_badge(self.feed, run).label,
             _fact(result.declared),
             _fact(result.accepted),

@@ -1,0 +1,38 @@
+"""The files of a spec that cannot go into a sandbox as they are. Copies are changed; the originals never."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from watchbill.runner.sandboxes.interface import Spec
+
+
+def prepared(spec: Spec, scratch: Path) -> Spec:
+    logins = {place: _private(path, scratch / f"login-{n}") for n, (place, path) in enumerate(spec.secrets.items())}
+    uploads = {place: _runnable(path, scratch / f"upload-{n}") for n, (place, path) in enumerate(spec.uploads.items())}
+    return replace(spec, mounts={**spec.mounts, **logins}, uploads=uploads)
+
+
+def _private(login: Path, copy: Path) -> Path:
+    copy.touch(mode=0o600)
+    copy.write_bytes(login.read_bytes())
+    return copy
+
+
+def _runnable(folder: Path, copy: Path) -> Path:
+    """No shell can run a script that was saved with Windows' line ends or a byte-order mark."""
+    scripts = {each.name: each.read_bytes() for each in folder.glob("*.sh") if each.is_file()}
+    mended = {name: clean for name, saved in scripts.items() if (clean := _as_unix(saved)) != saved}
+    if not mended:
+        return folder
+    shutil.copytree(folder, copy, symlinks=True)
+    for name, content in mended.items():
+        (copy / name).unlink()
+        (copy / name).write_bytes(content)
+    return copy
+
+
+def _as_unix(script: bytes) -> bytes:
+    # The first line decides, since a Unix script may hold CRLF on purpose.
+    script = script.removeprefix(b"\xef\xbb\xbf")
+    return script.replace(b"\r\n", b"\n") if script.partition(b"\n")[0].endswith(b"\r") else script
