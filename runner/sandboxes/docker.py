@@ -16,7 +16,7 @@ from watchbill.protocols.frozen import Task
 from watchbill.protocols.outcomes import Ending
 from watchbill.runner.sandboxes import courier, engine
 from watchbill.runner.sandboxes.deaths import DeathWatch
-from watchbill.runner.sandboxes.engine import BULK_SEC, ExecProcess, calling
+from watchbill.runner.sandboxes.engine import BULK_SEC, ExecProcess, calling, seen_through
 from watchbill.runner.sandboxes.interface import SandboxFault, Spec, Survey, place_variables, through_shell, without
 from watchbill.runner.sandboxes.packing import pack
 from watchbill.runner.sandboxes.preparing import prepared
@@ -107,7 +107,7 @@ class DockerSandbox:
 
     async def snapshot(self) -> str:
         async with calling("copy a container", BULK_SEC):
-            image = await self._container.commit(config={"Labels": self._labels})
+            image = await seen_through(self._container.commit(config={"Labels": self._labels}))
         # A commit leaves out the image's volumes, so a copy has to borrow them.
         return f"{image['Id']} {self._container.id if self._volumes else ''}"
 
@@ -143,7 +143,7 @@ class DockerSandbox:
         archive = self._folder / "furnishing.tar"
         await asyncio.to_thread(pack, spec, self.workdir, not self._as_root, archive)
         async with calling("create a container", BULK_SEC):
-            container = await self._docker.containers.create(config)
+            container = await seen_through(self._docker.containers.create(config))
             with archive.open("rb") as file:
                 await container.put_archive("/", file)  # type: ignore[no-untyped-call]
         return container
@@ -153,11 +153,11 @@ class DockerSandbox:
         async with calling("reach the container's network"):
             if self._empty_image is None:
                 labels = " ".join(f"{name}={value}" for name, value in self._labels.items())
-                self._empty_image = await engine.empty_image(self._docker, f"LABEL {labels}")
+                self._empty_image = await seen_through(engine.empty_image(self._docker, f"LABEL {labels}"))
             mounts = _read_only({"/cwd": cwd, **{place: Path(place) for place in courier.host_places()}})
             host = {"NetworkMode": f"container:{self._container.id}", "Mounts": mounts, "CapDrop": ["ALL"]}
             config: dict[str, Any] = {"Image": self._empty_image, "Cmd": argv, "WorkingDir": "/cwd", "HostConfig": host}
-            helper = await self._docker.containers.create(config)
+            helper = await seen_through(self._docker.containers.create(config))
             await helper.start()
             if (await helper.wait())["StatusCode"]:
                 said = "".join(await helper.log(stdout=True, stderr=True))[-300:]

@@ -6,10 +6,10 @@ This is the only module that touches aiodocker's private members.
 import asyncio
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiodocker
 import aiohttp
@@ -24,6 +24,9 @@ BULK_SEC = 3600
 """For calls whose time grows with the size of the work."""
 
 _UNREACHABLE = 900
+_SEE_THROUGH_SEC = 90
+
+Made = TypeVar("Made")
 
 
 def connect() -> aiodocker.Docker:
@@ -50,6 +53,17 @@ async def calling(what: str, timeout: float = CALL_SEC) -> AsyncIterator[None]:
         raise SandboxFault(cause, f"the engine could not {what}: {error.message}") from None
     except (aiohttp.ClientError, ConnectionError) as error:
         raise SandboxFault("engine_lost", f"the engine was lost while asked to {what}: {error}") from None
+
+
+async def seen_through(making: Coroutine[Any, Any, Made]) -> Made:
+    """The engine goes on making what a cancelled call asked for, and it would appear after the sweep."""
+    task = asyncio.create_task(making)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await asyncio.wait_for(task, _SEE_THROUGH_SEC)
+        raise
 
 
 async def download(docker: aiodocker.Docker, container: str, path: str, to: Path) -> bool:

@@ -7,6 +7,7 @@ import socket
 from dataclasses import replace
 
 import pytest
+from aiodocker.containers import DockerContainer
 
 from support.campaigns import docker
 from support.needs import IMAGE, require_bubblewrap, require_engine
@@ -157,6 +158,26 @@ async def test_only_a_public_network_has_a_way_out(provider):
     hosts = os.readlink(b"/proc/self/ns/net")
     assert own_namespace != hosts
     assert len(public) > 1 or public[-1] == hosts
+
+
+@pytest.mark.parametrize("provider", ["docker"], indirect=True)
+async def test_an_image_cannot_appear_after_its_making_was_cancelled(provider, monkeypatch):
+    attempt, asked, commit = secrets.token_hex(5), asyncio.Event(), DockerContainer.commit
+
+    async def noticed(*arguments, **options):
+        asked.set()
+        return await commit(*arguments, **options)
+
+    monkeypatch.setattr(DockerContainer, "commit", noticed)
+    copying = asyncio.create_task((await provider.open(replace(SPEC, attempt=attempt))).snapshot())
+    await asked.wait()
+    copying.cancel()
+    await asyncio.wait([copying])
+    assert copying.cancelled()
+    images = ("images", "-aq", "--filter", f"label=watchbill.attempt={attempt}")
+    assert len(docker(*images)) == 1
+    await provider.sweep(lambda _: True)
+    assert docker(*images) == []
 
 
 @pytest.mark.parametrize("provider", ["docker"], indirect=True)
