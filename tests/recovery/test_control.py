@@ -1,7 +1,7 @@
 """Live control through the command line, with the runner up and down. Every command leaves a receipt."""
 
-import getpass
 import os
+import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -31,7 +31,8 @@ def test_pausing_and_lowering_the_concurrency_kills_nothing_and_starts_nothing(p
     latch.reached_by(4)
 
     receipt = campaign.json("pause", "--note", "provider incident", "--name", "Ada")
-    assert (receipt["user"], receipt["uid"]) == (getpass.getuser(), os.getuid())
+    names = {account.pw_uid: account.pw_name for account in reversed(pwd.getpwall())}
+    assert (receipt["user"], receipt["uid"]) == (names.get(os.getuid(), str(os.getuid())), os.getuid())
     assert (receipt["note"], receipt["claimed_name"]) == ("provider incident", "Ada")
     campaign.cli("set", "--concurrency", 2)
     latch.open()

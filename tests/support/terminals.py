@@ -4,6 +4,7 @@ import fcntl
 import getpass
 import itertools
 import os
+import pwd
 import re
 import select
 import shlex
@@ -129,6 +130,8 @@ class Sshd:
     def __init__(self, folder):
         program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
         require(program and shutil.which("ssh"), "OpenSSH's server and client are not both installed")
+        shells = [account.pw_shell for account in pwd.getpwall() if account.pw_uid == os.getuid()]
+        require(shells and shells[0].endswith("sh"), "this uid has no account that can log in")
         if os.getuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)  # Root's sshd insists on it; a service manager would make it.
         self._folder = folder
