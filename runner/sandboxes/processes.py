@@ -74,8 +74,12 @@ async def kill_marked(is_ours: Callable[[str], bool]) -> None:
         for pid in victims:
             with suppress(ProcessLookupError, PermissionError):
                 handle = os.pidfd_open(pid)
-                signal.pidfd_send_signal(handle, signal.SIGKILL)
+                signal.pidfd_send_signal(handle, signal.SIGSTOP)
                 handles.append(handle)
+        # All are stopped first, or a shell could outlive its child for long enough to run its next command.
+        for handle in handles:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(handle, signal.SIGKILL)
         for handle in handles:
             await _ready([handle])
             os.close(handle)
